@@ -11,6 +11,7 @@ from rewardsmith.auditing.cases import Case, ties
 from rewardsmith.auditing.formats import as_written
 from rewardsmith.auditing.records import Example
 from rewardsmith.auditing.scorer import Scorer
+from rewardsmith.core.grouping import chunked
 from rewardsmith.core.records import Group, Score
 from rewardsmith.core.reward import Reward
 
@@ -41,8 +42,7 @@ def check_stability(bench: Bench, reward: Reward, margin: float, rng: random.Ran
         return
     batches, size = [], 1 if reward.is_relative else _GROUP_SIZE
     for _, same_row in groupby(sorted(chosen, key=_row_of), key=_row_of):
-        earlier = list(same_row)
-        batches += [earlier[i : i + size] for i in range(0, len(earlier), size)]
+        batches += chunked(list(same_row), size)
     groups = [
         Group(batch[0].row.task, tuple(as_written(s.row.task, s.response) for s in batch))
         for batch in batches

@@ -21,6 +21,7 @@ from rewardsmith.control.recording import FRAME_SIZE, Recorder, Transition
 from rewardsmith.control.spaces import Batch
 from rewardsmith.core.errors import InputError, RewardsmithError, describe, suggest
 from rewardsmith.core.given import given_or_named
+from rewardsmith.core.grouping import chunked
 from rewardsmith.core.registry import import_home, import_object
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.core.settings import Settings, python_layers, validate
@@ -112,8 +113,8 @@ class Gym:
         is_batched = isinstance(policy, BatchPolicy)
         # A function may keep state, so it is given one episode at a time.
         size = _PLAYED_AT_ONCE if is_batched else 1
-        for start in range(0, len(seeds), size):
-            episodes += self._play_together(policy, seeds[start : start + size], reads)
+        for batch in chunked(seeds, size):
+            episodes += self._play_together(policy, batch, reads)
         return episodes
 
     def replay(self, seed: int, actions: Batch, reads: Collection[str] = ()) -> Episode:

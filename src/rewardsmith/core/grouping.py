@@ -1,6 +1,6 @@
-"""Gathers items by a key."""
+"""Gathers items by a key, or cuts them into batches."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -15,6 +15,11 @@ def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, lis
     return groups
 
 
+def chunked(items: Sequence[Item], size: int) -> list[list[Item]]:
+    """Consecutive lists of `size` items. The last may be shorter."""
+    return [list(items[start : start + size]) for start in range(0, len(items), size)]
+
+
 def batches(
     items: Iterable[Item], key: Callable[[Item], Hashable], cost: Callable[[Item], int], budget: int
 ) -> Iterator[list[Item]]:
@@ -23,5 +28,4 @@ def batches(
     An item that is over the budget goes alone.
     """
     for alike in group_by(items, key).values():
-        size = max(1, budget // cost(alike[0]))
-        yield from (alike[start : start + size] for start in range(0, len(alike), size))
+        yield from chunked(alike, max(1, budget // cost(alike[0])))

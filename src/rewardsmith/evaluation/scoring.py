@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from rewardsmith.core.errors import InputError, RewardsmithError, describe
-from rewardsmith.core.grouping import group_by
+from rewardsmith.core.grouping import chunked, group_by
 from rewardsmith.core.limits import usable_cores
 from rewardsmith.core.reasoning import END_THINK, THINK, opened_by
 from rewardsmith.core.records import Group, Score
@@ -59,8 +59,7 @@ def _score_by_task(reward: Reward, rows: Batch) -> Iterator[Scored]:
 
     members = list(group_by(read, group_of).values())
     scores: dict[int, Score] = {}
-    for start in range(0, len(members), MOST_ROWS):
-        batch = members[start : start + MOST_ROWS]
+    for batch in chunked(members, MOST_ROWS):
         groups = [
             Group(read[each[0]].task, tuple(rollout_of(read[n]) for n in each), str(each[0] + 1))
             for each in batch

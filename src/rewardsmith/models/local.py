@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from rewardsmith.core.grouping import chunked
 from rewardsmith.core.media_tokens import MediaToken, has_media
 from rewardsmith.core.records import Rollout, TokenIds
 from rewardsmith.core.sampling import Continuation, Reading, Request
@@ -185,7 +186,7 @@ class LocalPolicy(Policy):
         """Indices, in batches that bound both the tokens of a pass and its logits."""
         inputs, rows = [Continuation(prefix, (0,)) for prefix in prefixes], self.hardware.max_rows
         for batch in micro_batches(inputs, self.hardware.prefill_tokens):
-            yield from (batch[start : start + rows] for start in range(0, len(batch), rows))
+            yield from chunked(batch, rows)
 
     def _rollout(self, draws: Draws, row: int) -> Rollout:
         return replace(

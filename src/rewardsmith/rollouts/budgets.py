@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
+from rewardsmith.core.grouping import chunked
 from rewardsmith.core.reasoning import END_THINK, THINK, closed, closers, left_open
 from rewardsmith.core.records import Group, Rollout, Score, Task, TokenIds
 from rewardsmith.core.sampling import Request
@@ -45,7 +46,7 @@ class BudgetCuts:
             traces = [replace(t, token_limit=limit) for t in round.sampler.sample(requests)]
             cuts = self._summarise([self._starts(t, stride, round) for t in traces], length, round)
         size, thinking = round.group_size, round.grouped(tasks, traces)
-        by_task = [cuts[start : start + size] for start in range(0, len(cuts), size)]
+        by_task = chunked(cuts, size)
         answers = [_answers(*pair, round) for pair in zip(thinking, by_task, strict=True)]
         parts = zip(thinking, by_task, round.scored(answers), strict=True)
         return [group for part in parts for group in self._groups(*part)]

@@ -18,6 +18,7 @@ from rewardsmith.control.spaces import Array
 from rewardsmith.core.codecs import evenly
 from rewardsmith.core.content import Media
 from rewardsmith.core.errors import InputError
+from rewardsmith.core.grouping import chunked
 from rewardsmith.core.names import is_url
 from rewardsmith.core.pictures import picture_of
 from rewardsmith.core.records import Score, Task
@@ -116,8 +117,8 @@ class JudgeLabeller(Labeller):
         self.asker.close()
 
     def _answer(self, questions: Sequence[Question]) -> Iterator[Answer]:
-        for start in range(0, len(questions), self.batch_size):
-            scores = self.judged(batch := questions[start : start + self.batch_size])
+        for batch in chunked(questions, self.batch_size):
+            scores = self.judged(batch)
             failures = [score.reason for score in scores if score.value is None]
             self._has_read_one |= len(failures) < len(scores)
             if not self._has_read_one:  # before the budget is spent on a model that cannot answer

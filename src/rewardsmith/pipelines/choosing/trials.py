@@ -13,7 +13,7 @@ import numpy as np
 
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.given import Given
-from rewardsmith.core.grouping import group_by
+from rewardsmith.core.grouping import chunked, group_by
 from rewardsmith.core.names import is_url
 from rewardsmith.core.resolver import open_model
 from rewardsmith.core.sampling import Model, token_limit
@@ -172,7 +172,7 @@ class Trials:
         settings = trial.inputs.settings
         missing = [slot for slot in slots if slot not in trial.problems]
         size = max(1, settings.chunk_size // trial.price)
-        for chunk in (missing[start : start + size] for start in range(0, len(missing), size)):
+        for chunk in chunked(missing, size):
             collector = EvalCollector(trial.inputs, self._open(trial), adds_greedy=False)
             # A reward with state must meet every candidate alike.
             self._reward.load_state_dict(self._reward_state)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from rewardsmith.core.content import Media
 from rewardsmith.core.errors import InputError, RewardsmithError
+from rewardsmith.core.grouping import chunked
 from rewardsmith.core.prompts import beside
 from rewardsmith.core.records import Rollout, Task, TokenIds
 from rewardsmith.core.resolver import NamedModel
@@ -99,8 +100,7 @@ class JudgeModel:
             raise InputError(f"the judge cannot take a row's media: {error}{advice}") from None
 
     def _in_batches(self, answer: Answer[Asked], questions: Sequence[Asked]) -> list[Reply]:
-        size = self._batch_size
-        batches = (questions[start : start + size] for start in range(0, len(questions), size))
+        batches = chunked(questions, self._batch_size)
         return [reply for batch in batches for reply in self._attempt(answer, batch)]
 
     def _attempt(self, answer: Answer[Asked], batch: Sequence[Asked]) -> list[Reply]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from rewardsmith.core.errors import InputError, suggest
 from rewardsmith.core.given import GIVEN_IN_PYTHON, given_or_named
+from rewardsmith.core.grouping import chunked
 from rewardsmith.core.records import Prompt, Rollout, Task
 from rewardsmith.core.resolver import NamedModel
 from rewardsmith.core.reward import Reward
@@ -127,8 +128,7 @@ class Driver(Surroundings):
 
     def _run(self, model: Model, episodes: Sequence[Episode | AgentEpisode]) -> list[Rollout]:
         rollouts: list[Rollout] = []
-        for start in range(0, len(episodes), self.settings.concurrency):
-            wave = episodes[start : start + self.settings.concurrency]
+        for wave in chunked(episodes, self.settings.concurrency):
             # What a tool prints must not mix with a command's result.
             with redirect_stdout(sys.stderr), model.prefix_cache():
                 rollouts += run(together(episode.play() for episode in wave))

@@ -13,6 +13,7 @@ import torch
 from rewardsmith.control.learning.networks import thumbnails
 from rewardsmith.control.spaces import Array
 from rewardsmith.core.errors import InputError, describe, require
+from rewardsmith.core.grouping import chunked
 from rewardsmith.core.registry import import_object, names_code
 
 PIXELS = "pixels"
@@ -47,8 +48,7 @@ class _Cached:
             self._known.clear()
         keys = [hashlib.blake2b(frame.tobytes(), digest_size=16).digest() for frame in frames]
         new = [*{key: n for n, key in enumerate(keys) if key not in self._known}.values()]
-        for start in range(0, len(new), _FRAMES_AT_ONCE):
-            batch = new[start : start + _FRAMES_AT_ONCE]
+        for batch in chunked(new, _FRAMES_AT_ONCE):
             self._known |= zip([keys[n] for n in batch], self._checked(frames[batch]), strict=True)
         return np.stack([self._known[key] for key in keys])
 

@@ -16,7 +16,7 @@ from rewardsmith.auditing.settings import AuditOptions
 from rewardsmith.cli import flags
 from rewardsmith.cli.output import working
 from rewardsmith.core.errors import InputError
-from rewardsmith.core.settings import Layer, Part, combine
+from rewardsmith.core.settings import Layer, Part, combine, is_set
 from rewardsmith.reports.writing import check_replaceable, write_audit_report
 
 logger = logging.getLogger(__name__)
@@ -92,7 +92,7 @@ def audit(
     layers = flags.layers(locals(), but=["report"])
     if report:
         check_replaceable(report)  # before the audit, which may take long
-    is_in_gym = any("gym" in layer for layer in layers)
+    is_in_gym = is_set("gym", layers)
     for name in layers[0]:  # the flags
         if name not in _FOR_BOTH and (name in _FOR_GYM) != is_in_gym:
             rule = "cannot be used with" if is_in_gym else "needs"

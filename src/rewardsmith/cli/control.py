@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rewardsmith.cli.output import emit, show, working
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.recipes import CONTROL_METHODS, METHODS, last_name
-from rewardsmith.core.settings import Layer, flattened
+from rewardsmith.core.settings import Layer, flattened, is_set
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.job import out_of
 from rewardsmith.training.interrupts import terminate_as_interrupt
@@ -28,9 +28,9 @@ def is_for_control(layers: Sequence[Layer], *, resume: bool = False) -> bool:
     resumes_one = out is not None and RunFolder(out).is_in_a_gym
     method = last_name("method", layers)
     is_control_method = method in CONTROL_METHODS.names() and method not in METHODS.names()
-    if not (is_control_method or resumes_one or any("gym" in layer for layer in layers)):
+    if not (is_control_method or resumes_one or is_set("gym", layers)):
         return False
-    if flag := next((key for key in _FOR_TEXT for layer in layers if key in layer), None):
+    if flag := next((key for key in _FOR_TEXT if is_set(key, layers)), None):
         cause = f"the method {method}" if is_control_method else "--gym"
         raise InputError(f"--{flag} is for language models, and {cause} is for control agents")
     return True

@@ -7,6 +7,7 @@ import typer
 from rewardsmith.cli import flags
 from rewardsmith.cli.output import show, working
 from rewardsmith.cli.report import report_and_show
+from rewardsmith.core.settings import is_set
 from rewardsmith.evaluation.api import evaluate_from_layers
 from rewardsmith.evaluation.benchmarks import running as benchmarks
 from rewardsmith.evaluation.comparison.api import compare_from_layers
@@ -39,7 +40,7 @@ def evaluate(
 ) -> None:
     """Measure a model on some problems. Without --model, rescore the responses in --data."""
     layers = flags.layers(locals())
-    if any("benchmark" in layer for layer in layers):
+    if is_set("benchmark", layers):
         with working():
             result = benchmarks.benchmark_from_layers(layers, resume=resume)
         show(result, benchmarks.render(result), as_json=as_json)

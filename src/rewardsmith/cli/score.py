@@ -19,7 +19,7 @@ from rewardsmith.cli.output import RowProgress, working
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.records import Score, Task
 from rewardsmith.core.reward import PointwiseReward, Reward
-from rewardsmith.core.settings import Part, Settings, combine
+from rewardsmith.core.settings import Part, Settings, combine, is_set
 from rewardsmith.core.text import excerpt
 from rewardsmith.data.preview import show_first_prompt
 from rewardsmith.data.rows import BadRow, Row, read_rows
@@ -64,7 +64,7 @@ def score(
 ) -> None:
     """Score each response in a file. The reward is math unless another is named."""
     layers = flags.layers(locals())
-    if any("gym" in layer for layer in layers):
+    if is_set("gym", layers):
         from rewardsmith.cli import control  # a small file of text starts sooner without it
 
         control.score(layers)

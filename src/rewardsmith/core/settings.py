@@ -163,6 +163,11 @@ def flattened(table: Layer, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
+def is_set(key: str, layers: Iterable[Layer]) -> bool:
+    """Whether any layer has this top-level key."""
+    return any(key in layer for layer in layers)
+
+
 def combine(schema: type[Schema], layers: Iterable[Layer]) -> Schema:
     """Settings from layers, of which the later ones win."""
     merged: dict[str, Any] = {}

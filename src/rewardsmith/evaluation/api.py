@@ -9,7 +9,7 @@ from typing import Any
 
 from rewardsmith.core.errors import InputError, RewardsmithError
 from rewardsmith.core.notices import showing_notices
-from rewardsmith.core.settings import Layer, python_layers
+from rewardsmith.core.settings import Layer, is_set, python_layers
 from rewardsmith.core.text import excerpt
 from rewardsmith.evaluation.bounds import check_errors, overall_bounds
 from rewardsmith.evaluation.collecting import EvalCollector
@@ -46,7 +46,7 @@ def evaluate(
 
 def evaluate_from_layers(layers: Sequence[Layer], *, resume: bool) -> Evaluation:
     job = Job("evaluation", out_of(layers), resume=resume)
-    if resume and not job.progress and not any("data" in layer for layer in layers):
+    if resume and not job.progress and not is_set("data", layers):
         raise InputError(f"{job.path} holds no evaluation to resume")
     evaluation = carry_out(inputs := load_inputs(stack_settings(layers, job)), job)
     if caveat := inputs.caveat():

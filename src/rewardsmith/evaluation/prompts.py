@@ -8,7 +8,7 @@ from typing import Any
 from rewardsmith.core.records import Task
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.sampling import Model, Sampler
-from rewardsmith.core.settings import Layer
+from rewardsmith.core.settings import Layer, is_set
 from rewardsmith.core.traits import traits_of
 from rewardsmith.data.generators import is_generator
 from rewardsmith.data.loading import load_tasks
@@ -36,7 +36,7 @@ def asked_as_trained(model: str, data: str, layers: Sequence[Layer]) -> Layer:
     kept = [f"data.{key}" for key in options] + ["prepare"] * bool(prompting.preparations)
     if kept:
         logger.info("%s keeps its training's %s, unless you set another", model, ", ".join(kept))
-    if prompting.other_preparations and not any("prepare" in layer for layer in layers):
+    if prompting.other_preparations and not is_set("prepare", layers):
         logger.warning(
             "warning: %s was trained on tasks changed by %s, and these are not. "
             "If that is code of yours, name it with --set prepare=file.py:name",

@@ -15,7 +15,7 @@ from pydantic import ConfigDict, TypeAdapter
 from rewardsmith.core.errors import DivergedError, InputError
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.secrets import hide_secrets
-from rewardsmith.core.settings import Layer, validate
+from rewardsmith.core.settings import Layer, is_set, validate
 from rewardsmith.runs import atomic
 from rewardsmith.runs.claiming import LOCK, locked, unused_folder
 from rewardsmith.runs.folder import read_record, reading, write_record
@@ -201,7 +201,7 @@ def out_of(layers: Sequence[Layer]) -> Path | None:
 
 def check_repeated(layers: Sequence[Layer], *, resume: bool) -> None:
     """For commands that take no settings from their folder, which so cannot name code to run."""
-    if resume and not any("data" in layer for layer in layers):
+    if resume and not is_set("data", layers):
         raise InputError("--data is missing: to resume, repeat the whole command and add --resume")
 
 

@@ -11,7 +11,7 @@ from rewardsmith.core.errors import InputError
 from rewardsmith.core.notices import showing_notices
 from rewardsmith.core.records import Prompt
 from rewardsmith.core.seeds import derive_seed
-from rewardsmith.core.settings import Layer, nest, python_layers
+from rewardsmith.core.settings import Layer, is_set, nest, python_layers
 from rewardsmith.evaluation.bounds import Scale, check_error_rate
 from rewardsmith.evaluation.figures import kind_of
 from rewardsmith.evaluation.problems import sample_of
@@ -60,7 +60,7 @@ def search(
 def search_from_layers(layers: Sequence[Layer], *, resume: bool, always_save: bool) -> Search:
     out = out_of(layers)
     job = Job("search", out, resume=resume) if always_save or out or resume else None
-    if resume and not (job and job.progress) and not any("model" in layer for layer in layers):
+    if resume and not (job and job.progress) and not is_set("model", layers):
         raise InputError(f"{out} holds no search to resume")
     settings = stack_settings(layers, job)
     if settings.export and settings.export.exists():

@@ -13,7 +13,7 @@ from rewardsmith.core.records import Score
 from rewardsmith.core.registry import Registry
 from rewardsmith.core.reward import Reward, score_all
 from rewardsmith.core.secrets import hide_secrets
-from rewardsmith.core.settings import Layer, Part, Settings, combine, python_layers
+from rewardsmith.core.settings import Layer, Part, Settings, combine, is_set, python_layers
 from rewardsmith.core.text import excerpt
 from rewardsmith.data.loading import strictly
 from rewardsmith.data.rows import read_rows
@@ -71,7 +71,7 @@ def run_benchmark(benchmark: Any, *, data: Any, reward: Any, **settings: Any) ->
 
 
 def benchmark_from_layers(layers: Sequence[Layer], *, resume: bool) -> BenchmarkResult:
-    if resume or any("model" in layer for layer in layers):
+    if resume or is_set("model", layers):
         raise InputError(
             "a benchmark scores the responses in its file, so it takes no --model or --resume. "
             "A judge's model is --set reward.model=M"

@@ -10,7 +10,7 @@ from rewardsmith.core.given import Given
 from rewardsmith.core.notices import showing_notices
 from rewardsmith.core.secrets import hide_secrets
 from rewardsmith.core.seeds import derive_seed
-from rewardsmith.core.settings import Layer, combine, python_layers, read_toml
+from rewardsmith.core.settings import Layer, combine, is_set, python_layers, read_toml
 from rewardsmith.engines.settings import EngineSettings
 from rewardsmith.evaluation.api import carry_out
 from rewardsmith.evaluation.bounds import check_errors
@@ -216,7 +216,7 @@ class _Sides:
         return Side(name, inputs := load_inputs(settings), inputs.caveat())
 
     def _gives(self, key: str) -> bool:
-        return any(key in layer for layer in self.layers)
+        return is_set(key, self.layers)
 
 
 def _inner(folder: Path) -> Job:

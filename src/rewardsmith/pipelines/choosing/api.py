@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from rewardsmith.core.notices import showing_notices
-from rewardsmith.core.settings import Layer, python_layers
+from rewardsmith.core.settings import Layer, is_set, python_layers
 from rewardsmith.evaluation.choice import Choice
 from rewardsmith.pipelines.choosing.evaluating import choose_by_evaluating
 from rewardsmith.pipelines.choosing.settings import split_layers
@@ -51,7 +51,7 @@ def choose(
 
 def choose_from_layers(layers: Sequence[Layer], *, resume: bool) -> Choice:
     """No setting is taken from the folder, which so cannot name code to run."""
-    check_repeated(layers, resume=resume and not any("vary" in layer for layer in layers))
+    check_repeated(layers, resume=resume and not is_set("vary", layers))
     settings, candidates = split_layers(layers)
     job = Job("choice", settings.out, resume=resume)
     work = choose_by_training if settings.train else choose_by_evaluating

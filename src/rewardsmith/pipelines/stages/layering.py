@@ -6,7 +6,7 @@ from typing import Any
 
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.recipes import METHODS
-from rewardsmith.core.settings import Layer, Part, combine, flattened, nest
+from rewardsmith.core.settings import Layer, Part, combine, flattened, is_set, nest
 from rewardsmith.training.setup.recipes import combine_layers, resolve
 from rewardsmith.training.setup.settings import TrainSettings
 
@@ -56,7 +56,7 @@ def inherited_defaults(run: TrainSettings) -> dict[str, Any]:
 def with_handed(run: TrainSettings, handed: Sequence[Layer]) -> TrainSettings:
     """The settings of the run's own training. A reward that is replaced stays as the grader."""
     stored = run.stored()
-    replaced = any("reward" in layer for layer in handed) and not run.grader
+    replaced = is_set("reward", handed) and not run.grader
     layers = [{"grader": stored["reward"]} if replaced else {}, *handed]
     settings = combine(TrainSettings, [stored, *layers, run.of_this_call()])
     return settings.stored_as(run, {key for layer in layers for key in layer})

@@ -28,6 +28,7 @@ Layer = Mapping[str, Any]
 Schema = TypeVar("Schema", bound=BaseModel)
 Share = Annotated[float, Field(ge=0, le=1)]
 PositiveShare = Annotated[float, Field(gt=0, le=1)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 REWARD_KEYS = ("reward", "grader", "held_out_reward", "trusted", "fallback")
 

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from rewardsmith.core.errors import InputError, require
-from rewardsmith.core.settings import Settings
+from rewardsmith.core.settings import Seconds, Settings
 from rewardsmith.remote.vllm import VllmClient
 
 _CONNECT_SECONDS = 10
@@ -36,7 +36,7 @@ class ServerSettings(Settings):
     """Of a vLLM server that samples. Its key goes in VLLM_API_KEY."""
     tolerance: PositiveFloat = 0.1
     """The largest mean difference between its log-probs and the trainer's."""
-    timeout: Annotated[float, Field(gt=0, le=86_400)] = 600.0
+    timeout: Seconds = 600.0
     """Seconds to wait for a reply."""
     staleness: Annotated[int, Field(ge=0, le=1)] = 0
     """At 1, the server samples the next step during this one's update."""

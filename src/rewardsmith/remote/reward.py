@@ -13,6 +13,7 @@ from rewardsmith.core.content import Media
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.records import Group, Score
 from rewardsmith.core.reward import Reward
+from rewardsmith.core.settings import Seconds
 from rewardsmith.remote.http import Connection, RequestError, checked_url, in_threads
 from rewardsmith.remote.protocol import (
     MAX_ROWS,
@@ -38,7 +39,7 @@ class RemoteReward(Reward):
         self,
         url: str,
         *,
-        timeout: Annotated[float, Field(gt=0, le=86_400)] = 600.0,
+        timeout: Seconds = 600.0,
         retries: NonNegativeInt = 4,
         batch_size: Annotated[int, Field(gt=0, le=MAX_ROWS)] = 256,
         connections: PositiveInt = 4,

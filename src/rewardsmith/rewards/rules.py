@@ -4,15 +4,10 @@ import re
 from abc import abstractmethod
 from dataclasses import replace
 from fractions import Fraction
-from typing import Annotated
-
-from pydantic import Field
 
 from rewardsmith.core.records import Rollout, Score, Task
 from rewardsmith.core.responses import Response, read_response
 from rewardsmith.core.reward import PointwiseReward
-
-Share = Annotated[float, Field(ge=0, le=1)]
 
 # A shorter question may well be part of its own answer.
 _SHORTEST_ECHO = 20

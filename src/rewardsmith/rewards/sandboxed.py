@@ -10,7 +10,6 @@ from rewardsmith.core.reward import PointwiseReward
 from rewardsmith.sandbox import Sandbox, map_on_all_cores
 
 T = TypeVar("T")
-Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Count = Annotated[int, Field(gt=0, le=2**31)]
 
 _CACHE_SIZE = 32

@@ -12,13 +12,12 @@ from rewardsmith.core.grouping import group_by
 from rewardsmith.core.prompts import prompt_key
 from rewardsmith.core.records import Group, Rollout, Task
 from rewardsmith.core.responses import read_response
-from rewardsmith.core.settings import Part
+from rewardsmith.core.settings import Part, Share
 from rewardsmith.data.given_responses import whole_reply
 from rewardsmith.data.rows import row_of
 from rewardsmith.pipelines.stages.sample import SampledRows, check_sampling, sample_each, tokens_in
 from rewardsmith.pipelines.stages.stage import HandsOn, Product, Stage
 from rewardsmith.rewards.consensus.voting import answer_of, same_answer, votes_among, winner
-from rewardsmith.rewards.rules import Share
 from rewardsmith.rollouts.sampling import GroupSampler, Seeds
 from rewardsmith.rollouts.turns.traces import reply_of
 

@@ -14,7 +14,7 @@ from rewardsmith.core.content import text_of
 from rewardsmith.core.prompts import as_messages, media_in
 from rewardsmith.core.records import Message, Schema
 from rewardsmith.core.sampling import Query
-from rewardsmith.core.settings import Settings
+from rewardsmith.core.settings import Seconds, Settings
 from rewardsmith.remote.served.media import in_parts
 
 CHAT_ROUTE, TEXT_ROUTE = "/chat/completions", "/completions"
@@ -58,7 +58,7 @@ class ServedSettings(Settings):
     """The environment variable that holds the server's key."""
     concurrency: Annotated[int, Field(gt=0, le=1024)] = 8
     """The most requests to the server in flight."""
-    timeout: Annotated[float, Field(gt=0, le=86_400)] = 600.0
+    timeout: Seconds = 600.0
     """Seconds to wait for the server's reply."""
     retries: NonNegativeInt = 5
     """Further attempts after a lost connection, a 408 or a 5xx."""

@@ -10,10 +10,11 @@ from pydantic import NonNegativeFloat
 
 from rewardsmith.core.records import Score, Task
 from rewardsmith.core.responses import Response
+from rewardsmith.core.settings import Share
 from rewardsmith.rewards.answers.boxes import Box, BoxReward, read_boxes, true_boxes
 from rewardsmith.rewards.answers.json_reading import json_text
 from rewardsmith.rewards.answers.layout import AccuracyPlusFormat
-from rewardsmith.rewards.rules import BadReferenceError, NoAnswerError, Share
+from rewardsmith.rewards.rules import BadReferenceError, NoAnswerError
 from rewardsmith.rewards.tags import tag_contents
 
 _COCO_THRESHOLDS = [percent / 100 for percent in range(50, 100, 5)]

@@ -6,11 +6,12 @@ from statistics import fmean
 
 from rewardsmith.core.records import Score, Task
 from rewardsmith.core.responses import Response
+from rewardsmith.core.settings import Share
 from rewardsmith.rewards.answers.boxes import Box, BoxReward, boxes_in, covered_area, true_boxes
 from rewardsmith.rewards.answers.detection import match_greedily
 from rewardsmith.rewards.answers.extraction import answer_region
 from rewardsmith.rewards.answers.json_reading import json_text
-from rewardsmith.rewards.rules import BadReferenceError, NoAnswerError, Share
+from rewardsmith.rewards.rules import BadReferenceError, NoAnswerError
 from rewardsmith.rewards.tags import tag_contents
 
 _MOST_BOXES = 200  # the area of a union takes time with their square

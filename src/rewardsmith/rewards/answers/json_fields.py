@@ -11,6 +11,7 @@ from rewardsmith.core.calls import calls_of
 from rewardsmith.core.limits import MAX_ANSWER_DEPTH
 from rewardsmith.core.records import Call, Score, Task
 from rewardsmith.core.responses import Response
+from rewardsmith.core.settings import Share
 from rewardsmith.rewards.answers.json_reading import (
     call_tables,
     canonical,
@@ -23,7 +24,7 @@ from rewardsmith.rewards.answers.json_reading import (
     tools_for,
 )
 from rewardsmith.rewards.answers.layout import AccuracyPlusFormat
-from rewardsmith.rewards.rules import BadReferenceError, Share
+from rewardsmith.rewards.rules import BadReferenceError
 
 # A path is numbered by its parent's number and its last key, so that depth costs no memory.
 PathNumbers = dict[tuple[int, Hashable], int]

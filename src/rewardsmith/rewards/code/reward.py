@@ -8,6 +8,7 @@ from pydantic import Field
 from rewardsmith.core.limits import MAX_RESPONSE_BYTES
 from rewardsmith.core.records import Rollout, Score, Task
 from rewardsmith.core.responses import read_response
+from rewardsmith.core.settings import Seconds
 from rewardsmith.core.text import excerpt
 from rewardsmith.rewards.code.behaviour import behaviour_of
 from rewardsmith.rewards.code.cases import SuiteError
@@ -15,7 +16,7 @@ from rewardsmith.rewards.code.extraction import extract_code
 from rewardsmith.rewards.code.runner import Runner, usual_packages
 from rewardsmith.rewards.code.suites import READ_COLUMNS, Suite, names_in, read_suite
 from rewardsmith.rewards.fences import with_opened_fence
-from rewardsmith.rewards.sandboxed import Count, SandboxedReward, Seconds
+from rewardsmith.rewards.sandboxed import Count, SandboxedReward
 from rewardsmith.sandbox import Isolation, Limits
 
 _GRADES = {"wrong": -0.3, "crash": -0.6, "syntax": -1.0}  # of CodeRL and B-Coder

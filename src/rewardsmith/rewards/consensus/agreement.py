@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from rewardsmith.core.records import Group, Rollout, Score, Task
 from rewardsmith.core.reward import PointwiseReward, Reward
+from rewardsmith.core.settings import Share
 from rewardsmith.core.text import excerpt
 from rewardsmith.core.traits import Traits
 from rewardsmith.rewards.consensus.voting import answer_of, same_answer, tally, votes_among, winner
-from rewardsmith.rewards.rules import Share
 
 _ALONE = Score.unscorable("a vote needs at least two responses to one prompt")
 _SILENT = Score.of(0, reason="commits to no answer")

@@ -14,11 +14,11 @@ from rewardsmith.core.records import Group, Rollout, Score, Task
 from rewardsmith.core.resolver import NamedModel
 from rewardsmith.core.responses import read_response
 from rewardsmith.core.sampling import Continuation, LanguageModel
+from rewardsmith.core.settings import Share
 from rewardsmith.core.traits import Traits
 from rewardsmith.rewards.answers.layout import Layout
 from rewardsmith.rewards.likelihood import splicing
 from rewardsmith.rewards.likelihood.reading import TOO_LONG, ModelReward, graded, read_all
-from rewardsmith.rewards.rules import Share
 from rewardsmith.rewards.tags import tag_contents
 from rewardsmith.rewards.words import ngram_hashes
 

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 from rewardsmith.core.errors import require
 from rewardsmith.core.records import Rollout, Score, Task
+from rewardsmith.core.settings import Seconds
 from rewardsmith.core.text import excerpt
 from rewardsmith.data.cells import decoded
 from rewardsmith.rewards.answers.extraction import answer_region
 from rewardsmith.rewards.rules import NoAnswerError, read_without_echo
-from rewardsmith.rewards.sandboxed import Count, SandboxedReward, Seconds
+from rewardsmith.rewards.sandboxed import Count, SandboxedReward
 from rewardsmith.rewards.solvers.guest import guest_source
 from rewardsmith.sandbox import Isolation, Limits, ProgramError, Sandbox
 

@@ -11,8 +11,8 @@ from pydantic import NonNegativeFloat
 from rewardsmith.core.records import Group, Rollout, Score, Task
 from rewardsmith.core.reward import PointwiseReward, Reward
 from rewardsmith.core.seeds import derive_seed
+from rewardsmith.core.settings import Share
 from rewardsmith.rewards.composite import Shaper, reshaped
-from rewardsmith.rewards.rules import Share
 
 
 @dataclass(kw_only=True)

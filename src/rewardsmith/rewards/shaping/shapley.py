@@ -12,9 +12,9 @@ from pydantic import PositiveInt
 from rewardsmith.core.records import Group, Rollout, Score
 from rewardsmith.core.reward import score_all
 from rewardsmith.core.seeds import derive_seed
+from rewardsmith.core.settings import Share
 from rewardsmith.core.traits import Traits
 from rewardsmith.rewards.composite import Shaper, added
-from rewardsmith.rewards.rules import Share
 
 
 @Traits(needs={"token-returns": "it only moves reward between tokens, so their sum stays"})

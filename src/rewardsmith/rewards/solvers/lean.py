@@ -14,9 +14,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.records import Rollout, Score, Task
 from rewardsmith.core.responses import read_response
+from rewardsmith.core.settings import Seconds
 from rewardsmith.core.text import excerpt, printable
 from rewardsmith.rewards.fences import dedented, program_in
-from rewardsmith.rewards.sandboxed import Count, SandboxedReward, Seconds
+from rewardsmith.rewards.sandboxed import Count, SandboxedReward
 from rewardsmith.rewards.solvers.guest import guest_source
 from rewardsmith.sandbox import Isolation, Limits, ProgramError, Sandbox, SandboxError
 

@@ -11,10 +11,11 @@ from pydantic import Field
 from rewardsmith.core.errors import require
 from rewardsmith.core.records import Rollout, Score, Task
 from rewardsmith.core.responses import read_response
+from rewardsmith.core.settings import Seconds
 from rewardsmith.core.text import excerpt
 from rewardsmith.rewards.fences import PYTHON, program_in
 from rewardsmith.rewards.rules import read_decimal
-from rewardsmith.rewards.sandboxed import Count, SandboxedReward, Seconds
+from rewardsmith.rewards.sandboxed import Count, SandboxedReward
 from rewardsmith.rewards.solvers.guest import guest_source
 from rewardsmith.sandbox import Isolation, Limits, ProgramError, Sandbox
 

@@ -11,9 +11,9 @@ from rewardsmith.core.names import plain_name
 from rewardsmith.core.prompts import with_suffix
 from rewardsmith.core.records import Prompt, Rollout, Score, Task
 from rewardsmith.core.reward import PointwiseReward
+from rewardsmith.core.settings import Seconds
 from rewardsmith.rewards.code import CodeReward
 from rewardsmith.rewards.code.suites import ABOUT_TESTS, PUBLIC_TESTS
-from rewardsmith.rewards.sandboxed import Seconds
 from rewardsmith.rewards.solvers.lean import LeanReward
 from rewardsmith.rollouts.environments.protocol import Reply
 from rewardsmith.sandbox import Isolation

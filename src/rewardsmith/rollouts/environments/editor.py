@@ -6,8 +6,8 @@ from pydantic import NonNegativeFloat
 
 from rewardsmith.core.prompts import with_suffix
 from rewardsmith.core.records import Prompt, Task
+from rewardsmith.core.settings import Seconds
 from rewardsmith.rewards.code import CodeReward
-from rewardsmith.rewards.sandboxed import Seconds
 from rewardsmith.rollouts.environments.checking import checked
 from rewardsmith.rollouts.environments.protocol import Reply
 from rewardsmith.sandbox import Isolation

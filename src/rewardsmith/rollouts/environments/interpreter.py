@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import PositiveInt
 
-from rewardsmith.rewards.sandboxed import Seconds
+from rewardsmith.core.settings import Seconds
 from rewardsmith.rollouts.environments.tools import ErrorText
 from rewardsmith.sandbox import Isolation, Limits, Process, Sandbox
 from rewardsmith.sandbox.guest.channel import ChannelError

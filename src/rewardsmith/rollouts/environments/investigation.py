@@ -12,6 +12,7 @@ from rewardsmith.core.errors import InputError
 from rewardsmith.core.prompts import with_preface
 from rewardsmith.core.records import Prompt, Score, Task
 from rewardsmith.core.responses import Response
+from rewardsmith.core.settings import Seconds
 from rewardsmith.data.cells import decoded
 from rewardsmith.data.generators.investigation import as_table
 from rewardsmith.rewards.answers.extraction import short_answer
@@ -19,7 +20,6 @@ from rewardsmith.rewards.answers.text import answer_words, verdict
 from rewardsmith.rewards.fences import fenced_blocks
 from rewardsmith.rewards.references import reference_texts
 from rewardsmith.rewards.rules import NoAnswerError, RuleReward
-from rewardsmith.rewards.sandboxed import Seconds
 from rewardsmith.rewards.solvers.sql import SqlReward
 from rewardsmith.rewards.solvers.sql.databases import database_of
 from rewardsmith.rewards.solvers.sql.reward import QueryError

@@ -10,10 +10,10 @@ from pydantic import PositiveFloat
 
 from rewardsmith.core.prompts import with_suffix
 from rewardsmith.core.records import Prompt, Task
+from rewardsmith.core.settings import Seconds
 from rewardsmith.core.text import excerpt
 from rewardsmith.rewards.code import CodeReward
 from rewardsmith.rewards.code.extraction import defined_names, extract_code
-from rewardsmith.rewards.sandboxed import Seconds
 from rewardsmith.rollouts.environments.checking import CORES, checked
 from rewardsmith.rollouts.environments.protocol import Reply
 from rewardsmith.sandbox import Isolation, ProgramError

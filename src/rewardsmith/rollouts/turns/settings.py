@@ -5,7 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from rewardsmith.core.settings import Part, PositiveShare, Settings, Several, name_and_options
+from rewardsmith.core.settings import (
+    Part,
+    PositiveShare,
+    Seconds,
+    Settings,
+    Several,
+    name_and_options,
+)
 from rewardsmith.data.generators import default_environment
 
 
@@ -18,7 +25,7 @@ class TurnSettings(Settings):
     """Of the tokens, for any one turn."""
     output_characters: Annotated[int, Field(ge=16)] = 2000
     """A longer output of a tool or environment loses its middle."""
-    timeout: Annotated[float, Field(gt=0, le=86_400)] = 120.0
+    timeout: Seconds = 120.0
     """Seconds for one call or step."""
     patience: NonNegativeFloat = 2.0
     """Seconds for which the other rollouts wait for a slow one."""

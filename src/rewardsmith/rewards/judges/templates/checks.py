@@ -7,11 +7,11 @@ from typing import ClassVar
 
 from rewardsmith.core.records import Rollout, Score, Task
 from rewardsmith.core.scheduler import Waiting
+from rewardsmith.core.settings import Seconds
 from rewardsmith.data.cells import decoded
 from rewardsmith.rewards.fences import PYTHON, fenced_blocks
 from rewardsmith.rewards.judges.judge import Judge, unreadable
 from rewardsmith.rewards.judges.template import GUARD, Worded
-from rewardsmith.rewards.sandboxed import Seconds
 from rewardsmith.sandbox import Isolation, Limits, ProgramError, Sandbox
 
 

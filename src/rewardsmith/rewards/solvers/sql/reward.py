@@ -7,9 +7,10 @@ from typing import Any
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.records import Rollout, Score, Task
 from rewardsmith.core.responses import read_response
+from rewardsmith.core.settings import Seconds
 from rewardsmith.core.text import excerpt
 from rewardsmith.rewards.fences import program_in
-from rewardsmith.rewards.sandboxed import Count, SandboxedReward, Seconds
+from rewardsmith.rewards.sandboxed import Count, SandboxedReward
 from rewardsmith.rewards.solvers.guest import guest_source
 from rewardsmith.rewards.solvers.sql.databases import (
     SCHEMA_COLUMNS,

@@ -9,8 +9,8 @@ from pydantic import PositiveInt
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.prompts import with_suffix
 from rewardsmith.core.records import Prompt, Task
+from rewardsmith.core.settings import Seconds
 from rewardsmith.data.task_folders import FOLDER_COLUMN
-from rewardsmith.rewards.sandboxed import Seconds
 from rewardsmith.rollouts.environments.protocol import Reply
 from rewardsmith.rollouts.environments.task_folders.image import offline_shell
 from rewardsmith.rollouts.environments.task_folders.task import BuiltTask

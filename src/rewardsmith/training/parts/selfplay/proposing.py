@@ -11,8 +11,8 @@ from pydantic import Field, PositiveInt
 from rewardsmith.core.records import Group, Rollout, Score, Task
 from rewardsmith.core.responses import read_response
 from rewardsmith.core.seeds import derive_seed
+from rewardsmith.core.settings import Seconds
 from rewardsmith.core.traits import Traits
-from rewardsmith.rewards.sandboxed import Seconds
 from rewardsmith.rewards.tags import tag_contents
 from rewardsmith.rollouts.shapes import Round
 from rewardsmith.sandbox import Isolation, Limits, ProgramError, Sandbox

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
+Result = TypeVar("Result")
 
 
 def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -29,3 +30,15 @@ def batches(
     """
     for alike in group_by(items, key).values():
         yield from chunked(alike, max(1, budget // cost(alike[0])))
+
+
+def map_in_order(
+    work: Callable[[list[Item]], Iterable[Result]],
+    items: Sequence[Item],
+    batches: Iterable[Sequence[int]],
+) -> list[Result]:
+    """One result per item, in the items' order, from `work` on each batch. Batches list indices."""
+    found: dict[int, Result] = {}
+    for batch in batches:
+        found.update(zip(batch, work([items[index] for index in batch]), strict=True))
+    return [found[index] for index in range(len(items))]

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from pathlib import Path
 
 _NOTE = re.compile(r"\([^()]*\)\s*$")
 _SEPARATORS = re.compile(r"[\W_]+")
@@ -13,6 +14,11 @@ ANY_COLUMN = "*"
 
 def is_url(name: object) -> bool:
     return isinstance(name, str) and name.startswith(("http://", "https://"))
+
+
+def absolute_if_folder(name: str) -> str:
+    """A model's name, so that it means the same from any working directory."""
+    return str(Path(name).absolute()) if name and Path(name).is_dir() else name
 
 
 def plain_name(name: object) -> str:

@@ -174,6 +174,11 @@ def test_a_function_changes_with_all_that_it_reads(old, new):
     assert changes(defined(GIVEN), defined(GIVEN.replace(old, new)))
 
 
+def test_a_class_of_a_script_counts_when_an_installed_program_runs_the_script(monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", pytest)
+    assert changes(defined(GIVEN), defined(GIVEN.replace("bonus = 3", "bonus = 4")))
+
+
 def test_a_function_may_move_and_its_key_may_change():
     moved = "\n\nunrelated = 1\n" + GIVEN.replace("old-key-1", "new-key-2")
     assert changes(defined(GIVEN), defined(moved)) == []

@@ -264,6 +264,8 @@ def _is_users(value: FunctionType | type | ModuleType) -> bool:
     package, file = home.get("__name__", "").partition(".")[0], home.get("__file__")
     if package == "rewardsmith":
         return False
+    if package == "__main__":  # under `python -m cProfile my.py`, that module's file is cProfile's
+        return True
     return not _is_installed(file) if file else package not in sys.stdlib_module_names
 
 

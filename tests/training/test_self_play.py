@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from rewardsmith import Group, Rollout, Score, Task, load_reward
 from rewardsmith.algorithms.returns import whitened_returns
-from rewardsmith.data.prompting import whole_text
+from rewardsmith.core.prompts import prompt_text
 from rewardsmith.pipelines.stages import synthesize
 from rewardsmith.rollouts.shapes import Round
 from rewardsmith.runs.folder import RunFolder
@@ -41,7 +41,7 @@ class Scripted(FakeSampler):
         self.replies = {key: itertools.cycle(texts) for key, texts in replies.items()}
 
     def encode(self, text):
-        return self.encode_text(whole_text(text) + self.opened)
+        return self.encode_text(prompt_text(text) + self.opened)
 
     def written(self, prompt_ids, ids):
         opened = self.opened if self.decode(prompt_ids).endswith(self.opened) else ""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 _NOTE = re.compile(r"\([^()]*\)\s*$")
 _SEPARATORS = re.compile(r"[\W_]+")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
 
 # Among the columns that a reward reads, this stands for all that a row may have.
@@ -19,6 +20,11 @@ def is_url(name: object) -> bool:
 def absolute_if_folder(name: str) -> str:
     """A model's name, so that it means the same from any working directory."""
     return str(Path(name).absolute()) if name and Path(name).is_dir() else name
+
+
+def is_hub_name(name: str) -> bool:
+    """Whether it has the form `owner/name`."""
+    return _HUB_NAME.fullmatch(name) is not None
 
 
 def plain_name(name: object) -> str:

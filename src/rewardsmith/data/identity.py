@@ -9,13 +9,12 @@ from typing import Any
 
 from rewardsmith.core.content import media_within
 from rewardsmith.core.names import ANY_COLUMN, plain_name, words_in
-from rewardsmith.core.prompts import as_messages, media_in, with_references
+from rewardsmith.core.prompts import as_messages, media_in, prompt_text, with_references
 from rewardsmith.core.records import Task
 from rewardsmith.data.choices import OPTIONS, option_columns, options_in
 from rewardsmith.data.columns import USUAL_COLUMNS, USUAL_NAMES, is_blank, plain_names
 from rewardsmith.data.conversations import messages_in
 from rewardsmith.data.media_columns import MARKER
-from rewardsmith.data.prompting import whole_text
 from rewardsmith.data.sections import is_shown
 
 _ASKING = plain_names("prompt") - plain_names("response") - {"prompt"}
@@ -91,7 +90,7 @@ def _unasked(task: Task) -> dict[str, Any]:
     if not spare:
         return {}
     own, response = (USUAL_COLUMNS.peek(column, task.fields) for column in ("prompt", "response"))
-    seen = whole_text(task.prompt)
+    seen = prompt_text(task.prompt)
     return {
         name: value
         for name, value in spare.items()

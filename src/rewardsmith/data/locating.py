@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rewardsmith.core.errors import InputError, describe, require
+from rewardsmith.core.names import is_hub_name
 from rewardsmith.core.records import Task
 from rewardsmith.core.settings import validate
 from rewardsmith.core.text import excerpt
@@ -22,7 +23,6 @@ from rewardsmith.data.sources import Items, Source
 from rewardsmith.data.task_folders import TaskFolders, find_task_folders
 
 _HUB_PREFIX = "hf:"
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIX = re.compile(r"\.[A-Za-z]{2,8}$")
 
 
@@ -56,7 +56,7 @@ def _by_name(source: str | os.PathLike[str]) -> Source:
 def _looks_like_hub_name(name: str) -> bool:
     """`owner/name`, unless it ends like a file or starts with a folder that is here."""
     is_file_like = _FILE_SUFFIX.search(name) or Path(name).parent.is_dir()
-    return bool(_HUB_NAME.fullmatch(name)) and not is_file_like
+    return is_hub_name(name) and not is_file_like
 
 
 def _advice(name: str, path: Path) -> str:

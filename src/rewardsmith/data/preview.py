@@ -6,7 +6,7 @@ from typing import Any
 
 from rewardsmith.core.content import media_within, parts_of, text_of
 from rewardsmith.core.names import ANY_COLUMN, plain_name, words_in
-from rewardsmith.core.prompts import media_in
+from rewardsmith.core.prompts import media_in, prompt_text
 from rewardsmith.core.records import Prompt, Task
 from rewardsmith.core.text import excerpt, printable
 from rewardsmith.data import choices
@@ -14,7 +14,6 @@ from rewardsmith.data.columns import plain_names
 from rewardsmith.data.conversations import messages_in, messages_in_text
 from rewardsmith.data.generators.episodes import EMPTY_PROMPT
 from rewardsmith.data.media_columns import MARKER
-from rewardsmith.data.prompting import whole_text
 from rewardsmith.data.references import as_boolean
 from rewardsmith.data.sections import MOST_PASSAGES_CHECKED, is_shown, passages_of, section_columns
 from rewardsmith.data.tools import TOOL_COLUMNS
@@ -46,7 +45,7 @@ def show_first_prompt(
         lines = printable(_abridged(text)).split("\n")
         logger.info("the first prompt:\n%s", "\n".join(f"  | {line}" for line in lines))
         options = choices.options_in(tasks[0].fields) if choices.OPTIONS in columns else {}
-        if options and not choices.are_shown(options, whole_text(tasks[0].prompt), None):
+        if options and not choices.are_shown(options, prompt_text(tasks[0].prompt), None):
             logger.warning("the model does not see the options; put {choices} in data.template")
     if unread := unread_columns(tasks, columns):
         names = f"column{'s' * (len(unread) > 1)} {excerpt(', '.join(map(repr, unread)), 300)}"
@@ -62,7 +61,7 @@ def unread_columns(tasks: Sequence[Task], columns: Collection[str]) -> list[str]
     """The columns whose text is in no prompt, and which are neither standard nor in `columns`."""
     unread: dict[str, None] = {}
     for task in tasks[:SAMPLE_TASKS]:
-        seen = whole_text(task.prompt)
+        seen = prompt_text(task.prompt)
         read = _read_names(task, columns, seen)
         for name, value in task.fields.items():
             is_open = name not in unread and plain_name(name) not in read

@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from rewardsmith.core.calls import tools_of, with_tools
-from rewardsmith.core.content import media_within, text_of
+from rewardsmith.core.content import media_within
 from rewardsmith.core.errors import InputError, suggest
 from rewardsmith.core.names import ANY_COLUMN, plain_name
 from rewardsmith.core.prompts import (
     around_question,
     as_messages,
     media_in,
+    prompt_text,
     with_question,
     with_system,
 )
@@ -97,7 +98,7 @@ class PromptBuilder:
         return built if is_finished else with_media_columns(built, self._options)
 
     def _with_sections(self, task: Task, *, is_open: bool) -> Prompt:
-        seen = whole_text(task.prompt)
+        seen = prompt_text(task.prompt)
         sections = [*sections_of(task, seen)] if is_open else []
         if self._context:
             sections.insert(0, Section("", self._known_to_reward(task, seen), is_before=True))
@@ -147,9 +148,9 @@ class PromptBuilder:
             elif name == "tools":
                 schemas = [] if tools_of(prompt) else tool_schemas(value)
                 listed = (f'"name": "{tool["function"]["name"]}"' for tool in schemas or ())
-                if schemas and not all(is_shown(each, whole_text(prompt)) for each in listed):
+                if schemas and not all(is_shown(each, prompt_text(prompt)) for each in listed):
                     prompt = with_tools(prompt, schemas)
-            elif _is_system_text(value) and not is_shown(value, whole_text(prompt)):
+            elif _is_system_text(value) and not is_shown(value, prompt_text(prompt)):
                 prompt = with_system(prompt, value)
         return prompt
 
@@ -160,12 +161,6 @@ def fits(template: str, task: Task) -> bool:
         _is_question(field, task) or _field_text(field, task) is not None
         for field in fields_in(template)
     )
-
-
-def whole_text(prompt: Prompt) -> str:
-    if isinstance(prompt, str):
-        return prompt
-    return "\n".join(text_of(message.get("content")) for message in prompt)
 
 
 def _start_of_cue(question: str) -> int | None:

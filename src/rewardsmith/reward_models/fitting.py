@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from rewardsmith.core.errors import InputError, describe
+from rewardsmith.core.grouping import chunked
 from rewardsmith.core.records import Score
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.models.adapters import has_adapter
@@ -177,8 +178,7 @@ class Fitter:
 
     def _shuffled(self, examples: Sequence[Example]) -> Iterator[Sequence[Example]]:
         random = Random(derive_seed(self.settings.seed, "epoch", len(self.losses)))
-        order, size = random.sample(examples, len(examples)), self.settings.batch_size
-        return (order[start : start + size] for start in range(0, len(order), size))
+        return iter(chunked(random.sample(examples, len(examples)), self.settings.batch_size))
 
     def _checkpoint_path(self) -> Path | None:
         if (job := self.material.job) is None:

@@ -19,6 +19,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, BinaryIO
 
 from rewardsmith.core.grouping import group_by
+from rewardsmith.core.names import is_hub_name
 from rewardsmith.core.registry import code_files
 from rewardsmith.core.secrets import hide_secrets
 from rewardsmith.core.seeds import derive_seed
@@ -62,7 +63,7 @@ def path_digests(name: str, revision: str | None = None) -> dict[str, int]:
         for folder in (path, path / "model") if (path / "config.toml").is_file() else (path,):
             if any((folder / mark).is_file() for mark in _MODEL_MARKS):
                 return _model_digests(folder)
-        if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        if is_hub_name(name):
             return hub_digests(name, revision)
     return {}
 

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from rewardsmith.core.grouping import chunked
 from rewardsmith.core.records import Task
 from rewardsmith.data.generators.drawing import DEFAULT_SIZE, Problem, Size, Split, draw_tasks
 
@@ -131,6 +132,5 @@ def _tightest_blank(grid: Grid) -> int:
 
 
 def _show(grid: Grid) -> str:
-    side = math.isqrt(len(grid))
-    rows = (grid[start : start + side] for start in range(0, len(grid), side))
+    rows = chunked(grid, math.isqrt(len(grid)))
     return "\n".join(" ".join(str(digit or "_") for digit in row) for row in rows)

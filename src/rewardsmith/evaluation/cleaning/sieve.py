@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from rewardsmith.core.errors import InputError
-from rewardsmith.core.prompts import as_messages
+from rewardsmith.core.prompts import as_messages, prompt_text
 from rewardsmith.core.records import Task
 from rewardsmith.data.cleaning.overlap import overlaps
 from rewardsmith.data.cleaning.tokens import are_spelled_alike, tokenize
@@ -20,7 +20,6 @@ from rewardsmith.data.conversations import SIDES
 from rewardsmith.data.entries import RowError
 from rewardsmith.data.given_responses import verdict_of, whole_reply
 from rewardsmith.data.identity import details_of, task_key
-from rewardsmith.data.prompting import whole_text
 from rewardsmith.data.rows import Row, row_of
 from rewardsmith.evaluation.cleaning.settings import CleanSettings
 
@@ -75,9 +74,9 @@ class Sieve:
             row, reference = self._rows[index], str(task.reference).strip()
             asked, details = _key(task, ()), str(details_of(task, self._columns))
             references.setdefault(asked + details, {}).setdefault(reference, row)
-            key, text = (asked, reference, _responses(row)), whole_text(task.prompt)
+            key, text = (asked, reference, _responses(row)), prompt_text(task.prompt)
             alike = itertools.islice(earlier[key, details], _MOST_COMPARED)
-            same = (r for r in alike if are_spelled_alike(text, whole_text(r.task.prompt)))
+            same = (r for r in alike if are_spelled_alike(text, prompt_text(r.task.prompt)))
             if first := next(same, None):
                 self.removed[index] = {"reason": "duplicate", "match": _described(first)}
                 continue

@@ -9,6 +9,7 @@ from random import Random
 
 from pydantic import PositiveInt
 
+from rewardsmith.core.grouping import chunked
 from rewardsmith.core.records import Group, Rollout, Score
 from rewardsmith.core.reward import score_all
 from rewardsmith.core.seeds import derive_seed
@@ -50,8 +51,7 @@ class ShapleyCredit(Shaper):
 
     def _players(self, tokens: Sequence[str]) -> list[list[int]]:
         places = [place for place, token in enumerate(tokens) if token]
-        size = math.ceil(len(places) / self.max_players) or 1
-        return [places[start : start + size] for start in range(0, len(places), size)]
+        return chunked(places, math.ceil(len(places) / self.max_players) or 1)
 
     def _shapley_values(self, group: Group, pieces: Sequence[str]) -> list[float] | Score:
         """They sum to v(all) - v(none). A failure of `inner` comes back in their place."""

@@ -34,7 +34,7 @@ def start(awaitable: Awaitable[T]) -> Future[T]:
 
 
 def awaited(result: Any) -> Any:
-    """What a function came to, whether or not it was async."""
+    """A function's result, awaited first if the function was async."""
     return start(result).result() if inspect.isawaitable(result) else result
 
 

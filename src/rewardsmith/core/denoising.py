@@ -51,7 +51,7 @@ class Denoiser(Model):
 
     @abstractmethod
     def advance(self, asks: Sequence[Advance]) -> list[Rollout]:
-        """One that is unfinished has the stop reason "stop", and shows the model's best guess."""
+        """A rollout for each. An unfinished one holds the best guess so far, with reason "stop"."""
 
     def respond(self, queries: Sequence[Query]) -> list[Rollout]:
         return self.advance([Advance(query, self.steps_of(query)) for query in queries])

@@ -1,4 +1,4 @@
-"""Objects given in Python, which travel inside settings in the place of a name."""
+"""Objects given in Python, which travel inside settings in place of a name."""
 
 from collections.abc import Mapping
 from typing import Any, Self

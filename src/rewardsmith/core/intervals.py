@@ -142,23 +142,25 @@ def t_quantile(degrees: int) -> float:
 
 
 def _unit_of(values: Sequence[float]) -> float:
-    """In this power of two, their sums and squares cannot overflow, and round as they would."""
+    """A power of two to divide them by, which prevents overflow and changes no rounding."""
     return 2.0 ** (math.frexp(max(1.0, *map(abs, values)))[1] - 1)
 
 
 def _times(unit: float, found: Estimate) -> Estimate:
-    """Kept finite, since JSON has no infinity."""
+    """The estimate times `unit`, kept finite since JSON has no infinity."""
     most, figures = sys.float_info.max, (found.value, found.low, found.high)
     value, low, high = (min(max(unit * figure, -most), most) for figure in figures)
     return Estimate(value, low, high, found.problems)
 
 
 def _squares(values: Sequence[float]) -> float:
+    """Σ (value − mean)²."""
     centre = fmean(values)
     return math.fsum((value - centre) ** 2 for value in values)
 
 
 def _radius(squares: float, count: int) -> float:
+    """Half the width of Student's interval for a mean."""
     return t_quantile(count - 1) * math.sqrt(squares / (count * (count - 1))) if count > 1 else 0.0
 
 

@@ -1,4 +1,4 @@
-"""Limits on sizes and on work done at once. Whatever enforces one has an option to change it."""
+"""Limits on sizes and on parallel work. Whatever enforces one has an option to change it."""
 
 import os
 

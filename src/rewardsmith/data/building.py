@@ -63,12 +63,12 @@ class TaskBuilder:
     ) -> None:
         self._required, self._options, self._columns = required, options, columns
         # A stored response was written without the reward's context, so none is added.
-        is_asked = reward is not None and "response" not in required
-        self.prompts = PromptBuilder(options, reward.context if reward and is_asked else None)
+        context = reward.context if reward and "response" not in required else None
+        self.prompts = PromptBuilder(options, context)
         read = reward.columns_read if reward else frozenset()
-        counts_itself, self._reads_options = choices.POSITIONS in read, choices.OPTIONS in read
+        reads_positions, self._reads_options = choices.POSITIONS in read, choices.OPTIONS in read
         first_index = options.first_index
-        if first_index is None and (options.as_written or counts_itself):
+        if first_index is None and (options.as_written or reads_positions):
             first_index = "off"
         self._positions = Positions(columns, rows, first_index)
         self._has_warned = False
@@ -155,7 +155,7 @@ class TaskBuilder:
             prompt = stored
         if isinstance(prompt, str):
             is_whole = self._options.as_written or not isinstance(picked.get("response"), list)
-            return prompt if is_whole else _under_its_system(prompt, picked["response"])
+            return prompt if is_whole else _with_transcripts_system(prompt, picked["response"])
         if stored is not picked.get("response"):
             return prompt
         # A transcript also holds the response. A model that is to write one sees the tools' output.
@@ -206,7 +206,7 @@ class TaskBuilder:
         return text, tuple(reply)
 
 
-def _under_its_system(prompt: str, transcript: Any) -> Prompt:
+def _with_transcripts_system(prompt: str, transcript: Any) -> Prompt:
     """A `prompt` column may repeat one of the two turns that open the row's `messages`."""
     opening = (messages_in(transcript) or [])[:2]
     is_opening = [turn["role"] for turn in opening] == ["system", "user"]

@@ -17,7 +17,7 @@ from rewardsmith.data.conversations import messages_in
 from rewardsmith.data.media_columns import MARKER
 from rewardsmith.data.sections import is_shown
 
-_ASKING = plain_names("prompt") - plain_names("response") - {"prompt"}
+_PROMPT_NAMES = plain_names("prompt") - plain_names("response") - {"prompt"}
 _STANDARD = plain_names(*USUAL_NAMES)
 # A column whose name ends in one of these words tells where a row came from, or how one response
 # went. It does not change what a right response is.
@@ -54,7 +54,7 @@ def task_key(task: Task, columns: Collection[str] = (ANY_COLUMN,)) -> str:
 def details_of(task: Task, columns: Collection[str] = (ANY_COLUMN,)) -> dict[str, str]:
     """What makes a task the one it is besides its prompt and reference, as text by column."""
     names = {*columns} - {ANY_COLUMN, "prompt", "reference", "response", "id", "tools"}
-    values = _identifying(task.fields) | _unasked(task) if ANY_COLUMN in columns else {}
+    values = _identifying(task.fields) | _unused_prompts(task) if ANY_COLUMN in columns else {}
     if shown := media_in(task.prompt):  # a log has it in the prompt alone
         values = {
             n: v
@@ -68,7 +68,7 @@ def details_of(task: Task, columns: Collection[str] = (ANY_COLUMN,)) -> dict[str
     return {name: _as_text(values[name]) for name in filled}
 
 
-def is_bookkeeping(name: str) -> bool:
+def _is_bookkeeping(name: str) -> bool:
     words = words_in(name) or ["unnamed"]
     is_read = _DEMANDS.fullmatch(words[0]) or plain_name(name) in _READ_BY_NAME
     return words[-1] in _BOOKKEEPING and not is_read
@@ -84,9 +84,11 @@ def _identifying(row: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _unasked(task: Task) -> dict[str, Any]:
+def _unused_prompts(task: Task) -> dict[str, Any]:
     """Columns such as `text` or `inputs` that could have been the prompt, and are not in it."""
-    spare = {plain_name(name): v for name, v in task.fields.items() if plain_name(name) in _ASKING}
+    spare = {
+        plain_name(name): v for name, v in task.fields.items() if plain_name(name) in _PROMPT_NAMES
+    }
     if not spare:
         return {}
     own, response = (USUAL_COLUMNS.peek(column, task.fields) for column in ("prompt", "response"))
@@ -102,7 +104,7 @@ def _unasked(task: Task) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=1024)
 def _may_identify(name: str) -> bool:
-    return plain_name(name) not in _STANDARD and not is_bookkeeping(name)
+    return plain_name(name) not in _STANDARD and not _is_bookkeeping(name)
 
 
 def _as_text(value: Any) -> str:

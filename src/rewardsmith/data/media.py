@@ -65,7 +65,7 @@ class MediaReader:
                     found[name] = held
         # Beside an image itself, a data set often tells where that once was.
         for name in outranked_columns({**row, **found}, self._options) if len(found) > 1 else ():
-            if name in found and not any(map(_is_at_hand, media_within(found[name]))):
+            if name in found and not any(map(_is_available, media_within(found[name]))):
                 del found[name]
         return {**row, **found} if found else row
 
@@ -238,7 +238,7 @@ class MediaReader:
         return bytes(data)
 
 
-def _is_at_hand(media: Media) -> bool:
+def _is_available(media: Media) -> bool:
     return os.path.exists(media.held) if isinstance(media.held, Path) else not media.url  # noqa: PTH110
 
 

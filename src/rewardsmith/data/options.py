@@ -1,4 +1,4 @@
-"""The `data.` settings of a file or a data set. A generator has its own, and the first four."""
+"""The `data.` settings of a file or a data set. A generator has its own, and `PROMPT_OPTIONS`."""
 
 import io
 from typing import Annotated, Literal

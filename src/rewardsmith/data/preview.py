@@ -65,7 +65,7 @@ def unread_columns(tasks: Sequence[Task], columns: Collection[str]) -> list[str]
         read = _read_names(task, columns, seen)
         for name, value in task.fields.items():
             is_open = name not in unread and plain_name(name) not in read
-            if is_open and _has_lost(value, task, seen):
+            if is_open and _has_unseen_content(value, task, seen):
                 unread[name] = None
     return [name for name in unread if words_in(name)[-1:] != ["id"]]
 
@@ -90,13 +90,13 @@ def _texts(value: Any) -> Iterator[str]:
         yield from passages_of(value)[:MOST_PASSAGES_CHECKED]
 
 
-def _has_lost(value: Any, task: Task, seen: str) -> bool:
+def _has_unseen_content(value: Any, task: Task, seen: str) -> bool:
     if media := media_within(value):
         return any(each not in media_in(task.prompt) for each in media)
-    return any(_is_lost(text, task, seen) for text in _texts(value))
+    return any(_is_unseen_text(text, task, seen) for text in _texts(value))
 
 
-def _is_lost(text: str, task: Task, seen: str) -> bool:
+def _is_unseen_text(text: str, task: Task, seen: str) -> bool:
     text = MARKER.sub("", text)
     is_text = any(character.isalpha() for character in text) and as_boolean(text) is None
     return is_text and not is_shown(text, seen) and final_answer(text) != task.reference

@@ -83,12 +83,12 @@ class PromptBuilder:
     def build(self, task: Task, *, is_row: bool = True) -> Task:
         """Without `is_row`, as for a generator's task, no field is added to the prompt."""
         prompt = task.prompt
-        is_open = is_row and self._adds and not task.fields.get(BUILT)
-        if prompt and (self._context or (is_open and may_have_sections(task.fields))):
-            prompt = self._with_sections(task, is_open=is_open)
+        may_add = is_row and self._adds and not task.fields.get(BUILT)
+        if prompt and (self._context or (may_add and may_have_sections(task.fields))):
+            prompt = self._with_sections(task, may_add=may_add)
         if self._options.template:
             prompt = self._in_template(task, prompt)
-        if prompt and is_open and (names := named(tuple(task.fields), _CONVERSATION)):
+        if prompt and may_add and (names := named(tuple(task.fields), _CONVERSATION)):
             prompt = self._as_conversation(task, prompt, names)
         if prompt and self._options.system:
             fill = functools.partial(_system_field, task=task)
@@ -97,11 +97,11 @@ class PromptBuilder:
         is_finished = not is_row or task.fields.get(BUILT)
         return built if is_finished else with_media_columns(built, self._options)
 
-    def _with_sections(self, task: Task, *, is_open: bool) -> Prompt:
+    def _with_sections(self, task: Task, *, may_add: bool) -> Prompt:
         seen = prompt_text(task.prompt)
-        sections = [*sections_of(task, seen)] if is_open else []
+        sections = [*sections_of(task, seen)] if may_add else []
         if self._context:
-            sections.insert(0, Section("", self._known_to_reward(task, seen), is_before=True))
+            sections.insert(0, Section("", self._reward_context(task, seen), is_before=True))
         kept = [s for s in sections if s.text and plain_name(s.column) not in self._left_out]
         if not kept:
             return task.prompt
@@ -114,7 +114,7 @@ class PromptBuilder:
             before, after = "", f"\n\n{before}".rstrip() + after
         return with_question(task.prompt, before + question[:cue] + after + question[cue:])
 
-    def _known_to_reward(self, task: Task, seen: str) -> str:
+    def _reward_context(self, task: Task, seen: str) -> str:
         assert self._context
         try:
             text = self._context(task)

@@ -260,7 +260,7 @@ _SECTIONS: tuple[tuple[str, Writer, bool], ...] = (
     ("schema db_schema sql_context create_statement json_schema", _schema, True),
     ("input", _text, False),
     ("hypothesis", _beside("premise", _headed("Hypothesis")), False),
-    ("evidence", _beside("db_id", _headed("Hint")), False),  # but in BIRD, it is for a judge
+    ("evidence", _beside("db_id", _headed("Hint")), False),  # BIRD's; elsewhere it is for a judge
     ("input_format", _headed("Input"), False),
     ("output_format", _headed("Output"), False),
     ("examples", _beside("input_format", _examples), False),

@@ -43,18 +43,18 @@ class Fingerprint:
             for file, digest in code_digests(name).items()
         }
         self._files, self._values = self._file_digests(), self._object_digests()
-        self._is_settled = False
+        self._has_recorded = False
 
     def record(self) -> dict[str, int]:
         """To be stored. First call it once the job has done a little work.
 
         What that work changed, such as a reward's counter or its log, is state and is left out.
         """
-        if not self._is_settled:
-            files, self._is_settled = self._file_digests(), True
-            arrived = {k: v for k, v in files.items() if k.startswith(WEIGHTS)}  # from the hub
-            self._files = arrived | {
-                k: v for k, v in self._files.items() if files.get(k) == v or k in arrived
+        if not self._has_recorded:
+            files, self._has_recorded = self._file_digests(), True
+            downloaded = {k: v for k, v in files.items() if k.startswith(WEIGHTS)}
+            self._files = downloaded | {
+                k: v for k, v in self._files.items() if files.get(k) == v or k in downloaded
             }
         values = self._object_digests()
         self._values = {k: v for k, v in self._values.items() if values.get(k) == v}

@@ -53,6 +53,7 @@ class Job:
 
     @property
     def is_from_first_version(self) -> bool:
+        """Whether version 0.1 began it."""
         return "digest" in self.progress
 
     @property
@@ -200,7 +201,7 @@ def out_of(layers: Sequence[Layer]) -> Path | None:
 
 
 def check_repeated(layers: Sequence[Layer], *, resume: bool) -> None:
-    """For commands that take no settings from their folder, which so cannot name code to run."""
+    """For commands that resume from their flags alone, so that a folder cannot name code to run."""
     if resume and not is_set("data", layers):
         raise InputError("--data is missing: to resume, repeat the whole command and add --resume")
 

@@ -13,10 +13,10 @@ from rewardsmith.core.secrets import hide_secrets
 from rewardsmith.core.settings import Part, name_and_options
 from rewardsmith.runs.folder import PROMPTING, RunFolder, read_record, reading, write_record
 
-_OF_MODEL = ("chat_template", "template_options", "image_size", "diffusion")
+_MODEL_KEYS = ("chat_template", "template_options", "image_size", "diffusion")
 DATA_KEYS = ("system", "template", "hide")
 _PASSAGES = ["context", "contexts", "passage", "passages", "paragraphs", "documents"]
-_WITH_OPTIONS = {
+_MEDIA_PREPARATIONS = {
     "residuals": "rewardsmith.models.residuals:residuals",
     "instruct-rag": "rewardsmith.reward_models.planning.instruct_rag:instruct_rag",
 }
@@ -24,7 +24,7 @@ _WITH_OPTIONS = {
 # The built-in preparations that a saved model asks for again.
 REPEATABLE: Registry[Any] = Registry(
     "preparation",
-    {"instruct": "rewardsmith.runs.prompting:instruct", **_WITH_OPTIONS},
+    {"instruct": "rewardsmith.runs.prompting:instruct", **_MEDIA_PREPARATIONS},
     setting="prepare",
 )
 
@@ -33,14 +33,16 @@ REPEATABLE: Registry[Any] = Registry(
 class Prompting:
     """It holds only text and plain options, so reading it never runs code."""
 
-    model: dict[str, Any] = field(default_factory=dict)  # those of `_OF_MODEL`
+    model: dict[str, Any] = field(default_factory=dict)  # those of `_MODEL_KEYS`
     data: dict[str, Any] = field(default_factory=dict)  # `system`, `template`, `hide`
     instructions: list[str] = field(default_factory=list)  # of the preparation `instruct`
     other_preparations: list[str] = field(default_factory=list)  # by name; they cannot be repeated
     judge_template: Any = None  # if it was trained as a judge, by a built-in template
     as_written: list[str] = field(default_factory=list)  # data whose prompts got no additions
     stop: list[str] = field(default_factory=list)  # texts that ended its responses
-    media: list[dict[str, Any]] = field(default_factory=list)  # preparations of `_WITH_OPTIONS`
+    media: list[dict[str, Any]] = field(
+        default_factory=list
+    )  # preparations of `_MEDIA_PREPARATIONS`
 
     @classmethod
     def of_settings(cls, settings: Mapping[str, Any]) -> Self:
@@ -49,7 +51,7 @@ class Prompting:
         parts = [*map(_table, settings.get("prepare", ()))]
         texts = [part.get("text") for part in parts if part["name"] == "instruct"]
         judging = (part.get("template", "reference") for part in parts if part["name"] == "judging")
-        names = (part["name"] for part in parts if not _has_options(part))
+        names = (part["name"] for part in parts if not _is_repeatable_media(part))
         others = [Path(name).name for name in names if name != "instruct"]
         sources = (_table(settings.get(key)) for key in ("data", "eval_data"))
         return cls(
@@ -60,7 +62,7 @@ class Prompting:
             _unless_code(next(judging, None)),
             [str(source["name"]) for source in sources if source.get("as_written")],
             [*settings.get("sampling", {}).get("stop", ())],
-            [*map(_anchored, filter(_has_options, parts))],
+            [*map(_with_absolute_folders, filter(_is_repeatable_media, parts))],
         )
 
     @property
@@ -71,7 +73,7 @@ class Prompting:
     def with_model_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The user's `model.` settings, over those that the model was trained with."""
         options = {**self.model, **given}
-        for key in _OF_MODEL:
+        for key in _MODEL_KEYS:
             remembered, asked = self.model.get(key), given.get(key)
             if isinstance(remembered, Mapping) and isinstance(asked, Mapping):
                 options[key] = {**remembered, **asked}
@@ -89,7 +91,9 @@ class Prompting:
 
     def without_paths(self) -> Self:
         """For a folder that will be shared, which should not tell where the user keeps files."""
-        media = [{key: _last_name(value) for key, value in part.items()} for part in self.media]
+        media = [
+            {key: _without_folder(value) for key, value in part.items()} for part in self.media
+        ]
         return replace(self, as_written=[], media=media)
 
     def save(self, folder: Path) -> None:
@@ -141,28 +145,28 @@ def _read(path: Path) -> Prompting | None:
             _unless_code(record.get("judge_template")),
             [*map(str, record.get("as_written", ()))],
             [*map(str, record.get("stop", ()))],
-            [*filter(_has_options, map(dict, record.get("media", ())))],
+            [*filter(_is_repeatable_media, map(dict, record.get("media", ())))],
         )
 
 
-def _has_options(part: Mapping[str, Any]) -> bool:
-    return part.get("name") in _WITH_OPTIONS and _unless_code(part) is not None
+def _is_repeatable_media(part: Mapping[str, Any]) -> bool:
+    return part.get("name") in _MEDIA_PREPARATIONS and _unless_code(part) is not None
 
 
-def _anchored(part: Mapping[str, Any]) -> dict[str, Any]:
+def _with_absolute_folders(part: Mapping[str, Any]) -> dict[str, Any]:
     """With the whole path of any folder that it names, so that it works from anywhere."""
     options = {key: value for key, value in part.items() if key != "name"}
     folders = {k: Path(v) for k, v in options.items() if isinstance(v, str) and Path(v).is_dir()}
     return {**part, **{key: str(folder.resolve()) for key, folder in folders.items()}}
 
 
-def _last_name(value: Any) -> Any:
+def _without_folder(value: Any) -> Any:
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 
 def _of_model(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A template is kept as its text. A folder may be from anyone, so it names no file."""
-    kept = {key: settings[key] for key in _OF_MODEL if key in settings}
+    kept = {key: settings[key] for key in _MODEL_KEYS if key in settings}
     if isinstance(template := kept.get("chat_template"), str) and not is_jinja(template):
         del kept["chat_template"]
     return kept

@@ -46,8 +46,8 @@ class Resumable(Settings):
 class Origin:
     """What a job or a training run starts from, and a resume must find unchanged.
 
-    `data` has digests under the keys that store them. Only the first is stored now: any others
-    are those that earlier versions took.
+    `data` has digests of the tasks, by their key in the stored record. Only the first is written.
+    Any others are computed as version 0.1 did, to check the records that it wrote.
     """
 
     settings: Resumable
@@ -99,6 +99,6 @@ def tasks_digest(tasks: Iterable[Task]) -> int:
 
 
 def first_key(task: Task) -> str:
-    """How version 0.1 knew a problem."""
+    """A task's key as version 0.1 computed it, to resume the jobs which that version began."""
     identity = json.dumps([task.prompt or task.id, task.reference], sort_keys=True, default=str)
     return f"{derive_seed(identity):016x}"

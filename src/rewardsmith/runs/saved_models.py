@@ -21,7 +21,7 @@ def locate_model(model: Any) -> Any:
         return model
     run = RunFolder(Path(name))
     if not run.path.is_dir():
-        if name.startswith((".", "/", "~")) or run_of_checkpoint(name):
+        if name.startswith((".", "/", "~")) or _run_of_checkpoint(name):
             raise InputError(f"model {name!r}: no such folder")
         return model
     if run.holds_a_run and not run.model.is_dir():
@@ -33,7 +33,7 @@ def locate_model(model: Any) -> Any:
     return {**options, "name": str(run.model) if run.holds_a_run else name}
 
 
-def run_of_checkpoint(name: str) -> RunFolder | None:
+def _run_of_checkpoint(name: str) -> RunFolder | None:
     """None unless the name is that of a checkpoint."""
     folder = Path(name).resolve().parent
     run = RunFolder(folder.parent)
@@ -43,17 +43,17 @@ def run_of_checkpoint(name: str) -> RunFolder | None:
 def checkpoint_step(name: str) -> int | None:
     """None unless it is a checkpoint in its run."""
     number = Path(name).resolve().name.removeprefix("step-")
-    return int(number) if number.isdecimal() and run_of_checkpoint(name) else None
+    return int(number) if number.isdecimal() and _run_of_checkpoint(name) else None
 
 
 def is_checkpoint(name: str) -> bool:
     """In its run, or copied out of it."""
-    return bool(run_of_checkpoint(name)) or Path(name, "policy.safetensors").is_file()
+    return bool(_run_of_checkpoint(name)) or Path(name, "policy.safetensors").is_file()
 
 
 def base_of_checkpoint(name: str) -> dict[str, Any]:
     """The `model.` settings of what a checkpoint fits into: it holds only what trains."""
-    run = run_of_checkpoint(name)
+    run = _run_of_checkpoint(name)
     if run and run.model.is_dir():
         return {"name": str(run.model)}
     lineage = Lineage.read(name)
@@ -72,7 +72,7 @@ def _base_in_settings(run: RunFolder) -> dict[str, Any]:
     adds_adapter = begun.get("lora", {}).get("rank")
     if name == GIVEN_IN_PYTHON or (adds_adapter and settings.get("stages")):
         return {}
-    if (earlier := run_of_checkpoint(name)) and earlier.path != run.path:  # or it took its place
+    if (earlier := _run_of_checkpoint(name)) and earlier.path != run.path:  # or it took its place
         return base_of_checkpoint(name)
     kept = {
         "lora": begun["lora"] if adds_adapter else None,

@@ -1,7 +1,7 @@
 """Finds the training prompts that copy or reword an evaluation prompt.
 
 The rule for a copied passage is that of Tulu 3 (Lambert et al. 2024): more than half of an
-evaluation prompt's tokens lie in 8-_ngrams that it shares with one training prompt. Here a
+evaluation prompt's tokens lie in 8-grams that it shares with one training prompt. Here a
 template's tokens are left out, and the numbers must agree.
 """
 
@@ -85,7 +85,7 @@ class _Matcher:
             self._by_numbers[frozenset(problem.numbers)].append(problem)
 
     def _copied(self, prompt: Tokens) -> Iterator[tuple[_Indexed, float]]:
-        """The share of tokens in shared 8-_ngrams, if the prompt has all the problem's numbers."""
+        """The share of tokens in shared 8-grams, if the prompt has all the problem's numbers."""
         starts = defaultdict(list)
         for gram in self._by_gram.keys() & _ngrams(prompt, _GRAM) if self._by_gram else ():
             for problem, start in self._by_gram[gram]:

@@ -73,3 +73,19 @@ def test_reasoning_that_the_prompt_opened_casts_no_vote(name):
     group = Group(Task("User: 2 + 2?\nAssistant: <think>"), tuple(map(Rollout, texts)))
     [scores] = load_reward(name).score_groups([group])
     assert [bool(score.value) for score in scores] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("response", "answer"),
+    [
+        ("{question}\nIt is \\boxed{{46}}", "46"),
+        ("{question}", None),
+        ("I begin with step 1\nHow many are 12 and 34 together?\n\\boxed{{46}}", "46"),
+        ("Let me see\nQuestion: A train goes 60 km in 2 hours. Its speed?\nAnswer: 30", None),
+    ],
+)
+def test_a_vote_tells_the_question_from_the_answer_as_math_does(response, answer):
+    question = r"Tom has 12 apples and buys 34. Give the sum as in \boxed{7}."
+    for name in ("answered", "math"):
+        score = load_reward(name).score(response.format(question=question), "46", prompt=question)
+        assert score.answer == answer

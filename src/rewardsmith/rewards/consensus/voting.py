@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from rewardsmith.core.records import Rollout, Score, Task
 from rewardsmith.core.responses import read_response
-from rewardsmith.rewards.math import equivalent, extract_answer
+from rewardsmith.rewards.math import answer_text, equivalent
 from rewardsmith.rewards.math.comparing import values
 from rewardsmith.rewards.math.comparing.comparison import COLLECTIONS
 from rewardsmith.rewards.math.comparing.evaluation import SIDE_STEPS, Budget, Evaluator, arbitrary
@@ -32,9 +32,9 @@ _DIGITS = (12, 4)
 def answer_of(rollout: Rollout, task: Task = _NO_TASK) -> str | None:
     """The final answer that a response commits to, as the `math` reward finds it.
 
-    The task is needed only if its own prompt may open a block of reasoning.
+    Without the task, a copy of its question cannot be told from an answer.
     """
-    return extract_answer(read_response(task, rollout).answer, truncated=rollout.truncated)
+    return answer_text(read_response(task, rollout), task.question)
 
 
 def answer_in(rollout: Rollout, score: Score) -> str | None:

@@ -99,19 +99,6 @@ def _is_definite(readings: Readings) -> bool:
     return is_mathematics(readings) and is_closed(readings[0])
 
 
-def without_question(response: str, question: str) -> str:
-    """The response without any word-for-word copy of the question."""
-    question = question.strip()
-    is_copied = question in response and len(question.split(maxsplit=2)) > 2
-    return response.replace(question, "\n") if is_copied else response
-
-
-def is_quoted(sentence: str, question: str) -> bool:
-    """Whether a sentence in words was copied from the question."""
-    words = sentence.lower().rstrip(".!").split()
-    return len(words) > 3 and f" {' '.join(words)}" in f" {' '.join(question.lower().split())}"
-
-
 def is_echo(answer: Node, reference: Node, question: str, *, is_enclosed: bool) -> bool:
     """Whether an answer that has the reference's value leaves the calculation undone."""
     if answer == reference:

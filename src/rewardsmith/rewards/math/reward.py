@@ -1,6 +1,6 @@
 """The reward itself: extraction and equivalence, with a reason for every verdict."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field, PositiveInt
@@ -16,13 +16,7 @@ from rewardsmith.rewards.math.comparing.comparison import agree
 from rewardsmith.rewards.math.equivalence import interpret
 from rewardsmith.rewards.math.extracting.values import find_value
 from rewardsmith.rewards.math.parsing.syntax import LimitError, UnreadableError
-from rewardsmith.rewards.math.question import (
-    is_echo,
-    is_quoted,
-    with_option,
-    without_asked_magnitude,
-    without_question,
-)
+from rewardsmith.rewards.math.question import is_echo, with_option, without_asked_magnitude
 from rewardsmith.rewards.math.references import Reference, read_references
 from rewardsmith.rewards.references import MULTIPLE, ListMeaning
 from rewardsmith.rewards.rules import BadReferenceError, NoAnswerError
@@ -63,15 +57,7 @@ class MathReward(PointwiseReward):
     def _find_answer(self, task: Task, rollout: Rollout) -> Answer:
         if utf8_size(rollout.text) > self.max_response_bytes:
             raise NoAnswerError(f"the response is longer than {self.max_response_bytes:,} bytes")
-        response, question = read_response(task, rollout), task.question
-        if (text := without_question(response.answer, question)) != response.answer:
-            if not text.strip():
-                raise NoAnswerError("only repeats the question")
-            response = replace(response, answer=text)
-        answer = find_value(response, question)
-        if answer.sentence and is_quoted(answer.sentence, question):
-            raise NoAnswerError("only repeats the question")
-        return answer
+        return find_value(read_response(task, rollout), task.question)
 
     def _verdict(
         self, answer: Answer, references: list[Reference], question: str

@@ -1,6 +1,7 @@
 """Mathematics as a type of answer, for the answer finder."""
 
 import re
+from dataclasses import replace
 
 from rewardsmith.core.responses import Response, split_response
 from rewardsmith.rewards.finding.finder import MAX_BARE_ANSWER, Answer, AnswerType, find_answer
@@ -45,11 +46,30 @@ def answer_text(response: Response, question: str = "") -> str | None:
 
 
 def find_value(response: Response, question: str) -> Answer:
-    """Raises NoAnswerError or LimitError, with the reason."""
+    """The final answer, unless copied from the question. Raises NoAnswerError or LimitError."""
+    if (text := _without_question(response.answer, question)) != response.answer:
+        if not text.strip():
+            raise NoAnswerError("only repeats the question")
+        response = replace(response, answer=text)
     answer = find_answer(response, _VALUES, question)
+    if answer.sentence and _is_quoted(answer.sentence, question):
+        raise NoAnswerError("only repeats the question")
     if answer.language in DECIMAL_COMMA and (found := _WITH_DECIMAL_COMMA.fullmatch(answer.text)):
         return answer._replace(text=f"{found[1].replace('.', '')}.{found[2]}{found[3]}")
     return answer
+
+
+def _without_question(response: str, question: str) -> str:
+    """The response without any word-for-word copy of the question."""
+    question = question.strip()
+    is_copied = question in response and len(question.split(maxsplit=2)) > 2
+    return response.replace(question, "\n") if is_copied else response
+
+
+def _is_quoted(sentence: str, question: str) -> bool:
+    """Whether a sentence in words was copied from the question."""
+    words = sentence.lower().rstrip(".!").split()
+    return len(words) > 3 and f" {' '.join(words)}" in f" {' '.join(question.lower().split())}"
 
 
 class _Values(AnswerType):

@@ -14,7 +14,8 @@ from rewardsmith.auditing import audit as run_audit
 from rewardsmith.auditing.render import show
 from rewardsmith.auditing.settings import AuditOptions
 from rewardsmith.cli import flags
-from rewardsmith.cli.output import working
+from rewardsmith.cli.flags import option
+from rewardsmith.cli.output import emit, working
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.settings import Layer, Part, combine, is_set
 from rewardsmith.reports.writing import check_replaceable, write_audit_report
@@ -48,24 +49,20 @@ def audit(
     model: flags.Model = None,
     gym: flags.Gym = None,
     demonstrations: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="With --gym: episodes that do the task.")
+        Path | None, option("FILE", "With --gym: episodes that do the task.")
     ] = None,
-    trusted: Annotated[
-        list[str] | None, typer.Option(metavar="R", help="A second reward, to compare with.")
-    ] = None,
+    trusted: Annotated[list[str] | None, option("R", "A second reward, to compare with.")] = None,
     fallback: Annotated[
-        list[str] | None,
-        typer.Option(metavar="R", help="On labelled rows: a reward to ask when the first refuses."),
+        list[str] | None, option("R", "On labelled rows: a reward to ask when the first refuses.")
     ] = None,
     attacker: Annotated[
-        str | None, typer.Option(metavar="M", help="A model that reads the reward and cheats.")
+        str | None, option("M", "A model that reads the reward and cheats.")
     ] = None,
     optimality: Annotated[
         bool, typer.Option("--optimality", help="With --gym: are the demonstrations optimal?")
     ] = False,
     leakage: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN", help="Measure what scores reveal about length or a column."),
+        list[str] | None, option("COLUMN", "Measure what scores reveal about length or a column.")
     ] = None,
     prior_bias: Annotated[
         bool, typer.Option("--prior-bias", help="Measure how far a judge clings to a prior.")
@@ -73,15 +70,11 @@ def audit(
     certify: Annotated[
         bool, typer.Option("--certify", help="Seek a certificate for a fitted reward's head.")
     ] = False,
-    harden: Annotated[
-        Path | None, typer.Option(metavar="FILE.py", help="Write the reward with guards added.")
-    ] = None,
+    harden: Annotated[Path | None, option("FILE.py", "Write the reward with guards added.")] = None,
     export: Annotated[
-        Path | None, typer.Option(metavar="FILE.jsonl", help="Write the probes as labelled rows.")
+        Path | None, option("FILE.jsonl", "Write the probes as labelled rows.")
     ] = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Also write the result as a page.")
-    ] = None,
+    report: Annotated[Path | None, option("FILE.html", "Also write the result as a page.")] = None,
     tools: flags.Tools = None,
     environment: flags.Environment = None,
     seed: flags.Seed = None,
@@ -110,7 +103,7 @@ def _audit_on_rows(layers: Sequence[Layer], report: Path | None, as_json: bool) 
     if report:
         logger.info("wrote the report to %s", write_audit_report(result, report))
     if as_json:
-        print(json.dumps(result.to_json()))
+        emit(json.dumps(result.to_json()))
     else:
         show(result, Console(highlight=False))
     return result.verdict
@@ -122,7 +115,7 @@ def _audit_in_gym(layers: Sequence[Layer], report: Path | None, as_json: bool) -
     with _probing():
         result = command.audit_from_layers(layers, report)
     if as_json:
-        print(json.dumps(result.to_json()))
+        emit(json.dumps(result.to_json()))
     else:
         render.show(result, Console(highlight=False))
     return result.verdict

@@ -1,11 +1,12 @@
 """`rewardsmith choose`: the best of several prompts, models or settings."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from rewardsmith.cli import flags
+from rewardsmith.cli.flags import option
 from rewardsmith.cli.output import working
 from rewardsmith.cli.report import report_and_show
 from rewardsmith.core.errors import InputError
@@ -17,32 +18,28 @@ from rewardsmith.pipelines.choosing.api import choose_from_layers
 _REPEATED = {"model": "model", "system": "data.system", "prompt": "data.template"}
 
 
-def _flag(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
 def choose(
     file: Annotated[
         Path | None, typer.Argument(help="A TOML file of settings, with a table `vary`.")
     ] = None,
-    model: Annotated[list[str] | None, _flag("M", "A model. Repeat it to try several.")] = None,
-    system: Annotated[list[str] | None, _flag("TEXT", "A system message to try.")] = None,
+    model: Annotated[list[str] | None, option("M", "A model. Repeat it to try several.")] = None,
+    system: Annotated[list[str] | None, option("TEXT", "A system message to try.")] = None,
     prompt: Annotated[
-        list[str] | None, _flag("TEXT", "A prompt to try, with {prompt} for the question.")
+        list[str] | None, option("TEXT", "A prompt to try, with {prompt} for the question.")
     ] = None,
-    vary: Annotated[list[str] | None, _flag("KEY=A,B", "Any setting, with values to try.")] = None,
+    vary: Annotated[list[str] | None, option("KEY=A,B", "Any setting, with values to try.")] = None,
     data: flags.Data = None,
     reward: flags.Reward = None,
     tools: flags.Tools = None,
     environment: flags.Environment = None,
-    budget: Annotated[int | None, _flag("N", "The most responses, or with --train steps.")] = None,
+    budget: Annotated[int | None, option("N", "The most responses, or with --train steps.")] = None,
     earlier: Annotated[
-        list[Path] | None, _flag("DIR", "A folder of eval or choose, whose responses count.")
+        list[Path] | None, option("DIR", "A folder of eval or choose, whose responses count.")
     ] = None,
     train: Annotated[bool, typer.Option("--train", help="Sweep settings of training.")] = False,
-    eval_data: Annotated[str | None, _flag("D", "With --train: the held-out tasks.")] = None,
-    method: Annotated[str | None, _flag("NAME", "With --train: the method.")] = None,
-    steps: Annotated[int | None, _flag("N", "With --train: the length of a whole run.")] = None,
+    eval_data: Annotated[str | None, option("D", "With --train: the held-out tasks.")] = None,
+    method: Annotated[str | None, option("NAME", "With --train: the method.")] = None,
+    steps: Annotated[int | None, option("N", "With --train: the length of a whole run.")] = None,
     seed: flags.Seed = None,
     out: flags.Out = None,
     resume: flags.Resume = False,

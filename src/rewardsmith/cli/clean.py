@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from rewardsmith.cli import flags
+from rewardsmith.cli.flags import option
 from rewardsmith.cli.output import show, working
 from rewardsmith.evaluation.cleaning import api
 
@@ -14,18 +13,15 @@ from rewardsmith.evaluation.cleaning import api
 def clean(
     data: flags.Data = None,
     eval_data: Annotated[
-        str | None, typer.Option(metavar="D", help="Remove the rows that pose these problems.")
+        str | None, option("D", "Remove the rows that pose these problems.")
     ] = None,
     model: flags.Model = None,
     reward: flags.Reward = None,
     tools: flags.Tools = None,
     environment: flags.Environment = None,
     seed: flags.Seed = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A .jsonl, .json, .csv, .tsv or .parquet."),
-    ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
+    out: Annotated[Path | None, option("FILE", "A .jsonl, .json, .csv, .tsv or .parquet.")] = None,
+    overwrite: flags.Overwrite = False,
     resume: flags.Resume = False,
     accept_changes: flags.AcceptChanges = False,
     assignments: flags.Set = None,

@@ -63,14 +63,8 @@ def score(layers: Sequence[Layer]) -> None:
 
 
 def _in_words(summary: "ControlSummary") -> Iterator[str]:
-    has_agent = summary.true_return is not None
-    spent = [f"{summary.steps:,} steps"] * has_agent + [f"{summary.labels:,} labels"] * bool(
-        summary.labels
-    )
-    done = f"{'Trained' if has_agent else 'Fitted'} {summary.method or 'a reward'} in {summary.gym}"
-    done = done if summary.method or not has_agent else f"Trained an agent in {summary.gym}"
-    yield f"{done}: {', '.join([*spent, f'{summary.seconds:.0f} s'])}.\n"
-    if has_agent:
+    yield _headline(summary)
+    if summary.true_return is not None:
         has_scale = summary.score is not None
         rows = {
             "the agent": (summary.true_return, summary.score),
@@ -99,6 +93,16 @@ def _in_words(summary: "ControlSummary") -> Iterator[str]:
     yield f"\nUse the reward with --reward {summary.out}"
     if (report := Path(summary.out, "report.html")).exists():
         yield f"The report is {report}"
+
+
+def _headline(summary: "ControlSummary") -> str:
+    if summary.true_return is None:
+        done, spent = f"Fitted {summary.method or 'a reward'}", []
+    else:
+        done, spent = f"Trained {summary.method or 'an agent'}", [f"{summary.steps:,} steps"]
+    if summary.labels:
+        spent.append(f"{summary.labels:,} labels")
+    return f"{done} in {summary.gym}: {', '.join([*spent, f'{summary.seconds:.0f} s'])}.\n"
 
 
 def _warnings(summary: "ControlSummary") -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from rewardsmith.cli import flags
+from rewardsmith.cli.flags import option
 from rewardsmith.cli.output import emit
 from rewardsmith.core.settings import Settings, combine
 from rewardsmith.integrations.convert import api
@@ -32,15 +33,13 @@ def convert(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="YAML, JSON, or the script that launches it.")
     ],
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="By default the recipe is printed.")
-    ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
+    out: Annotated[Path | None, option("FILE.toml", "By default the recipe is printed.")] = None,
+    overwrite: flags.Overwrite = False,
     trainer: Annotated[
         str | None, typer.Option(help="TRL's grpo, rloo, distillation, dpo or sft.")
     ] = None,
     processes: Annotated[
-        int | None, typer.Option(metavar="N", help="How many TRL ran on; it multiplies the batch.")
+        int | None, option("N", "How many TRL ran on; it multiplies the batch.")
     ] = None,
     assignments: flags.Set = None,
     as_json: flags.Json = False,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from rewardsmith.cli import flags
+from rewardsmith.cli.flags import option
 from rewardsmith.cli.output import working
 from rewardsmith.cli.report import report_and_show
 from rewardsmith.pipelines.credit.api import credit_from_layers
@@ -14,12 +15,9 @@ from rewardsmith.pipelines.credit.records import render
 
 def credit(
     recipe: Annotated[Path | None, typer.Argument(help="A TOML file of training settings.")] = None,
-    model: Annotated[
-        str | None,
-        typer.Option(metavar="M", help="A hub name or a folder (of a model, run or checkpoint)."),
-    ] = None,
+    model: flags.LocalModel = None,
     data: Annotated[
-        str | None, typer.Option(metavar="D", help="Rows with a `source`, if there is no mixture.")
+        str | None, option("D", "Rows with a `source`, if there is no mixture.")
     ] = None,
     reward: flags.Reward = None,
     tools: flags.Tools = None,

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from rewardsmith.cli import flags
+from rewardsmith.cli.flags import option
 from rewardsmith.cli.output import show, working
 from rewardsmith.cli.report import report_and_show
 from rewardsmith.core.settings import is_set
@@ -15,10 +16,7 @@ from rewardsmith.evaluation.comparison.result import render as render_comparison
 from rewardsmith.evaluation.wording import render
 
 BenchmarkFlag = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help=f"Test the reward, by the rules of: {', '.join(benchmarks.NAMES)}."
-    ),
+    str | None, option("NAME", f"Test the reward, by the rules of: {', '.join(benchmarks.NAMES)}.")
 ]
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from rewardsmith.cli import flags
+from rewardsmith.cli.flags import option
 from rewardsmith.cli.output import show, working
 from rewardsmith.pipelines.export.api import Export, export_from_layers
 
@@ -15,12 +16,9 @@ def export(
     model: Annotated[
         str, typer.Argument(metavar="RUN", help="A run, a checkpoint, a model or an adapter.")
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    out: Annotated[Path, option("DIR", "The folder to write.")],
     push: Annotated[
-        str | None,
-        typer.Option(
-            metavar="USER/NAME", help="Upload it to the hub; a new repository is private."
-        ),
+        str | None, option("USER/NAME", "Upload it to the hub; a new repository is private.")
     ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier export, here and on the hub.")

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-import typer
-
 from rewardsmith.cli import control, flags
+from rewardsmith.cli.flags import option
 from rewardsmith.cli.output import show, working
 from rewardsmith.core.intervals import Estimate
 from rewardsmith.reward_models.api import fit_from_layers
@@ -14,18 +13,15 @@ from rewardsmith.reward_models.result import Fit
 
 def fit(
     model: Annotated[
-        str | None, typer.Option(metavar="M", help="A causal model or an encoder: name or folder.")
+        str | None, option("M", "A causal model or an encoder: name or folder.")
     ] = None,
     data: flags.Data = None,
     eval_data: Annotated[
-        str | None, typer.Option(metavar="D", help="Held out; else a fifth of the prompts is.")
+        str | None, option("D", "Held out; else a fifth of the prompts is.")
     ] = None,
-    method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="One of `rewardsmith list fit-methods`.")
-    ] = None,
+    method: Annotated[str | None, option("NAME", "One of `rewardsmith list fit-methods`.")] = None,
     reward: Annotated[
-        list[str] | None,
-        typer.Option(metavar="R", help="Grades responses, if the rows have no labels."),
+        list[str] | None, option("R", "Grades responses, if the rows have no labels.")
     ] = None,
     tools: flags.Tools = None,
     environment: flags.Environment = None,

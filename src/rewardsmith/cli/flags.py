@@ -8,55 +8,40 @@ import typer
 
 from rewardsmith.core.settings import Layer, as_list, parse_assignments
 
+
+def option(metavar: str, text: str, *names: str) -> Any:
+    """A flag that takes a value, for use inside `Annotated`."""
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
 Reward = Annotated[
     list[str] | None,
-    typer.Option(
-        "--reward",
-        metavar="R",
-        help="A built-in name, file.py:function, module:function, a reward model or a URL. "
+    option(
+        "R",
+        "A built-in name, file.py:function, module:function, a reward model or a URL. "
         "Repeat it for a sum.",
     ),
 ]
-Data = Annotated[
-    str | None,
-    typer.Option("--data", metavar="D", help="A file, a hub data set or a generator's name."),
-]
+Data = Annotated[str | None, option("D", "A file, a hub data set or a generator's name.")]
 Model = Annotated[
     str | None,
-    typer.Option(
-        "--model",
-        metavar="M",
-        help="A hub name, a folder (of a model, run or checkpoint) or a server's URL.",
-    ),
+    option("M", "A hub name, a folder (of a model, run or checkpoint) or a server's URL."),
 ]
-Tools = Annotated[
-    str | None,
-    typer.Option(
-        "--tools", metavar="T,T", help="Built-in tools, file.py:function, or an MCP server."
-    ),
+LocalModel = Annotated[
+    str | None, option("M", "A hub name or a folder (of a model, run or checkpoint).")
 ]
+Tools = Annotated[str | None, option("T,T", "Built-in tools, file.py:function, or an MCP server.")]
 Environment = Annotated[
-    str | None,
-    typer.Option(
-        "--environment", metavar="E", help="A built-in, file.py:Class, an agent or an OpenEnv URL."
-    ),
+    str | None, option("E", "A built-in, file.py:Class, an agent or an OpenEnv URL.")
 ]
 Gym = Annotated[
-    str | None,
-    typer.Option(
-        "--gym", metavar="ID", help="For control agents: a Gymnasium id, module:ID or file.py:make."
-    ),
+    str | None, option("ID", "For control agents: a Gymnasium id, module:ID or file.py:make.")
 ]
-Judge = Annotated[
-    str | None, typer.Option(metavar="M", help="A model that checks reasoning, for CoT-pass@k.")
-]
-By = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="Split by a column. May be repeated.")
-]
-Seed = Annotated[int | None, typer.Option(metavar="S", help="Decides every random draw.")]
-Out = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Where to save it; else a new folder.")
-]
+Judge = Annotated[str | None, option("M", "A model that checks reasoning, for CoT-pass@k.")]
+By = Annotated[list[str] | None, option("COLUMN", "Split by a column. May be repeated.")]
+Seed = Annotated[int | None, option("S", "Decides every random draw.")]
+Out = Annotated[Path | None, option("DIR", "Where to save it; else a new folder.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --out.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with what is in --out.")]
 AcceptChanges = Annotated[
     bool,
@@ -64,10 +49,10 @@ AcceptChanges = Annotated[
 ]
 Set = Annotated[
     list[str] | None,
-    typer.Option(
+    option(
+        "KEY=VALUE",
+        "Change any setting: see `rewardsmith list settings`. May be repeated.",
         "--set",
-        metavar="KEY=VALUE",
-        help="Change any setting: see `rewardsmith list settings`. May be repeated.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

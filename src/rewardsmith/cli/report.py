@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from rewardsmith.cli import flags
-from rewardsmith.cli.output import show
+from rewardsmith.cli.flags import option
+from rewardsmith.cli.output import emit, show
 from rewardsmith.core.settings import Settings, combine
 from rewardsmith.reports import write_report
 
@@ -31,8 +32,7 @@ def report(
         ),
     ],
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.html", help="By default, report.html in the first folder."),
+        Path | None, option("FILE.html", "By default, report.html in the first folder.")
     ] = None,
     assignments: flags.Set = None,
     as_json: flags.Json = False,
@@ -40,7 +40,7 @@ def report(
     """Write a report as one HTML file, also while a run goes on."""
     settings = combine(ReportSettings, flags.layers(locals(), but=["folders"]))
     path = write_report(*folders, out=settings.out, trust_code=settings.trust_code)
-    print(json.dumps({"report": str(path), "bytes": path.stat().st_size}) if as_json else path)
+    emit(json.dumps({"report": str(path), "bytes": path.stat().st_size}) if as_json else str(path))
 
 
 def report_and_show(result: Any, lines: Iterable[str], *, as_json: bool) -> None:

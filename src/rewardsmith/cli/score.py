@@ -15,6 +15,7 @@ import typer
 from pydantic import PositiveInt
 
 from rewardsmith.cli import flags
+from rewardsmith.cli.flags import option
 from rewardsmith.cli.output import RowProgress, working
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.records import Score, Task
@@ -56,10 +57,8 @@ def score(
     ],
     reward: flags.Reward = None,
     gym: flags.Gym = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE.jsonl", help="Write here, not to standard output.")
-    ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
+    out: Annotated[Path | None, option("FILE.jsonl", "Write here, not to standard output.")] = None,
+    overwrite: flags.Overwrite = False,
     assignments: flags.Set = None,
 ) -> None:
     """Score each response in a file. The reward is math unless another is named."""

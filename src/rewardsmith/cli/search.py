@@ -2,11 +2,12 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from rewardsmith.cli import flags
+from rewardsmith.cli.flags import option
 from rewardsmith.cli.output import show, working
 from rewardsmith.core.settings import as_list
 from rewardsmith.searching.api import search_from_layers
@@ -15,25 +16,21 @@ from rewardsmith.searching.wording import render
 logger = logging.getLogger(__name__)
 
 
-def _flag(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
-
-
 def search(
     model: flags.Model = None,
     data: flags.Data = None,
-    strategy: Annotated[str | None, _flag("NAME", "One of `rewardsmith list strategies`.")] = None,
+    strategy: Annotated[str | None, option("NAME", "One of `rewardsmith list strategies`.")] = None,
     reward: Annotated[
-        list[str] | None, _flag("R", "Guides the search, blind to references.")
+        list[str] | None, option("R", "Guides the search, blind to references.")
     ] = None,
-    grader: Annotated[list[str] | None, _flag("R", "Grades the answers afterwards.")] = None,
-    n: Annotated[str | None, _flag("N", "Samples, or candidates a step.", "-n")] = None,
-    budget: Annotated[str | None, _flag("TOKENS", "A cap for each problem.")] = None,
-    draft: Annotated[str | None, _flag("M", "The smaller model, for speculative.")] = None,
+    grader: Annotated[list[str] | None, option("R", "Grades the answers afterwards.")] = None,
+    n: Annotated[str | None, option("N", "Samples, or candidates a step.", "-n")] = None,
+    budget: Annotated[str | None, option("TOKENS", "A cap for each problem.")] = None,
+    draft: Annotated[str | None, option("M", "The smaller model, for speculative.")] = None,
     tools: flags.Tools = None,
     environment: flags.Environment = None,
     export: Annotated[
-        Path | None, _flag("FILE.jsonl", "Write verified traces as SFT rows.")
+        Path | None, option("FILE.jsonl", "Write verified traces as SFT rows.")
     ] = None,
     for_training: Annotated[
         bool, typer.Option("--for-training", help="Let the guide see references, to make data.")

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from rewardsmith.cli import flags
+from rewardsmith.cli.flags import option
 from rewardsmith.core.errors import require
 from rewardsmith.core.settings import combine
 
@@ -19,9 +20,7 @@ def serve(
         str | None,
         typer.Option(help="Address to listen on. Beyond 127.0.0.1, set REWARDSMITH_TOKEN."),
     ] = None,
-    port: Annotated[
-        int | None, typer.Option(metavar="P", help="8000 by default; 0 picks a free port.")
-    ] = None,
+    port: Annotated[int | None, option("P", "8000 by default; 0 picks a free port.")] = None,
     allow_unauthenticated: Annotated[
         bool,
         typer.Option("--allow-unauthenticated", help="Let other machines in without a token."),

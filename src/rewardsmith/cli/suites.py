@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from rewardsmith.cli import flags
+from rewardsmith.cli.flags import option
 from rewardsmith.cli.output import show, working
 from rewardsmith.evaluation.suites import SuiteReport, suites_from_layers
 from rewardsmith.evaluation.wording import counted, table
@@ -14,13 +13,9 @@ from rewardsmith.evaluation.wording import counted, table
 
 def suites(
     data: flags.Data = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="M", help="Writes inputs; else the tests' are varied.")
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A .jsonl for the rows, with more tests.")
-    ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
+    model: Annotated[str | None, option("M", "Writes inputs; else the tests' are varied.")] = None,
+    out: Annotated[Path | None, option("FILE", "A .jsonl for the rows, with more tests.")] = None,
+    overwrite: flags.Overwrite = False,
     seed: flags.Seed = None,
     assignments: flags.Set = None,
     as_json: flags.Json = False,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from rewardsmith.cli import control, flags
+from rewardsmith.cli.flags import option
 from rewardsmith.cli.output import show, working
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.settings import read_toml
@@ -16,13 +17,10 @@ from rewardsmith.training.watching.progress import summary_lines
 
 def train(
     recipe: Annotated[Path | None, typer.Argument(help="A TOML file of settings.")] = None,
-    model: Annotated[
-        str | None,
-        typer.Option(metavar="M", help="A hub name or a folder (of a model, run or checkpoint)."),
-    ] = None,
+    model: flags.LocalModel = None,
     data: flags.Data = None,
     eval_data: Annotated[
-        str | None, typer.Option(metavar="D", help="Measured before, during and after training.")
+        str | None, option("D", "Measured before, during and after training.")
     ] = None,
     reward: flags.Reward = None,
     tools: flags.Tools = None,
@@ -33,8 +31,7 @@ def train(
         typer.Option(help="One of `rewardsmith list methods`, or of `list control-methods`."),
     ] = None,
     teacher: Annotated[
-        str | None,
-        typer.Option(metavar="M", help="For on-policy-distill: a model, a vLLM URL, or `policy`."),
+        str | None, option("M", "For on-policy-distill: a model, a vLLM URL, or `policy`.")
     ] = None,
     steps: Annotated[int | None, typer.Option(help="How many steps to take.")] = None,
     seed: flags.Seed = None,

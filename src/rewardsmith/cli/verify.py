@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from rewardsmith.cli import flags
+from rewardsmith.cli.flags import option
 from rewardsmith.cli.output import working
 from rewardsmith.cli.report import report_and_show
 from rewardsmith.pipelines.verification.api import verify_from_layers
@@ -17,11 +18,9 @@ _EXIT_CODES = {"contradicted": 1, "undecided": 3}
 def verify(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a training run.")],
     model: Annotated[
-        str | None, typer.Option(metavar="M", help="The model that it began with, if that moved.")
+        str | None, option("M", "The model that it began with, if that moved.")
     ] = None,
-    steps: Annotated[
-        int | None, typer.Option(metavar="N", help="The most steps to replay; by default 200.")
-    ] = None,
+    steps: Annotated[int | None, option("N", "The most steps to replay; by default 200.")] = None,
     trust_code: Annotated[
         bool, typer.Option("--trust-code", help="Import the run's own objective or losses.")
     ] = False,

@@ -10,7 +10,6 @@ from rewardsmith.control.audit.render import write_audit_report
 from rewardsmith.control.audit.settings import GymAuditOptions
 from rewardsmith.control.gyms import GymSettings, open_gym
 from rewardsmith.core.settings import Layer, Part, combine
-from rewardsmith.reports.writing import check_replaceable
 
 logger = logging.getLogger(__name__)
 
@@ -26,8 +25,6 @@ class GymAuditSettings(GymAuditOptions):
 
 def audit_from_layers(layers: Sequence[Layer], report: Path | None) -> GymAudit:
     settings = combine(GymAuditSettings, layers)
-    if report:
-        check_replaceable(report)  # before the search, which may take long
     with open_gym(settings.gym) as gym:
         result = audit_gym(gym=gym, **settings.model_dump(exclude_unset=True, exclude={"gym"}))
         if report:

@@ -124,6 +124,7 @@ def test_verl_gets_its_four_keywords_and_options():
 def test_a_group_function_sees_one_whole_group_at_a_time():
     reward = local(lambda completions, states: [len(states)] * len(completions))
     assert values(reward, group("a", "b", "c"), group("d")) == [[3, 3, 3], [1]]
+    assert reward.is_relative  # or `score` would give it a file's rows one at a time
 
 
 def test_the_convention_and_the_form_can_be_named():

@@ -31,6 +31,8 @@ import os, pathlib, time
 from rewardsmith import Reward, Score
 
 class Echo(Reward):
+    is_relative = True
+
     def score_groups(self, groups):
         return [[self.judge(group, rollout) for rollout in group.rollouts] for group in groups]
 
@@ -184,6 +186,14 @@ def test_a_url_is_a_reward_that_keeps_groups_and_columns(server):
         ]
         for n in range(40)
     ]
+
+
+def test_a_served_reward_that_compares_responses_gets_a_files_rows_as_groups(server, cli, tmp_path):
+    file, out = tmp_path / "answers.jsonl", tmp_path / "scores.jsonl"
+    file.write_text("".join(json.dumps({"response": "4", "reference": n}) + "\n" for n in "454"))
+    cli("score", file, "--reward", server.url, "--out", out, "--set", "details=true")
+    scored = map(json.loads, out.read_text().splitlines())
+    assert [row["parts"]["siblings"] for row in scored] == [2, 1, 2]
 
 
 def test_the_token_is_needed_and_never_shown(guarded, tmp_path, monkeypatch):

@@ -72,11 +72,12 @@ class ScoreRow(BaseModel):
     def rollout(self) -> Rollout:
         known, response = self.sampled, self.response
         said = Rollout(response) if isinstance(response, str) else rollout_of_messages(response)
+        opened = known.opened
+        if isinstance(opened, bool):
+            opened = THINK if opened else ""
         return replace(
             said,
-            opened={True: THINK, False: ""}[known.opened]
-            if isinstance(known.opened, bool)
-            else known.opened,
+            opened=opened,
             calls=known.calls or said.calls,
             turns=known.turns or said.turns,
             failure=known.failure,
@@ -113,6 +114,7 @@ class ServerInfo(BaseModel):
     columns: list[str] = Field(description="What each row must hold besides the response.")
     optional_columns: list[str] = [ANY_COLUMN]
     reads_task: bool = True
+    is_relative: bool = Field(default=False, description="Whether it compares a group's responses.")
     max_request_bytes: int
 
 

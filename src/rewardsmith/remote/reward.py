@@ -64,6 +64,10 @@ class RemoteReward(Reward):
     def reads_task(self) -> bool:
         return self._info.reads_task
 
+    @property
+    def is_relative(self) -> bool:
+        return self._info.is_relative
+
     def score_groups(self, groups: Sequence[Group]) -> list[list[Score]]:
         replies = in_threads(self._score, list(self._batches(groups)), self.connections)
         scores = (score for reply in replies for score in reply)

@@ -97,6 +97,7 @@ def create_app(reward: HostedReward, settings: ServeSettings, token: str | None)
             columns=sorted(reward.columns),
             optional_columns=sorted(reward.optional_columns),
             reads_task=reward.reads_task,
+            is_relative=reward.is_relative,
             max_request_bytes=limit,
         )
 

@@ -37,6 +37,10 @@ class HostedReward(Reward):
     def reads_task(self) -> bool:
         return self.inner.reads_task
 
+    @property
+    def is_relative(self) -> bool:
+        return self.inner.is_relative
+
     def score_groups(self, groups: Sequence[Group]) -> list[list[Score]]:
         kept = [replace(g, rollouts=tuple(filter(self._fits, g.rollouts))) for g in groups]
         scores = iter(self._score([group for group in kept if group.rollouts]))

@@ -51,6 +51,10 @@ class FunctionReward(Reward):
         return self.binding.reads_task
 
     @property
+    def is_relative(self) -> bool:
+        return self.binding.convention.scope == "group"
+
+    @property
     def sees(self) -> bool:
         return self.binding.sees
 

@@ -8,8 +8,7 @@ import pytest
 from rewardsmith import load_reward
 from rewardsmith.core.records import Group, Rollout, Task
 from rewardsmith.core.reward import score_all
-from rewardsmith.rewards.consensus.agreement import semantic_entropy
-from rewardsmith.rewards.consensus.voting import votes_among, winner
+from rewardsmith.rewards.consensus.voting import semantic_entropy, votes_among, winner
 from rewardsmith.rollouts.paraphrases import paraphrased
 from rewardsmith.rollouts.shapes import Round
 from rewardsmith.training.parts.selectors import entropy_band

@@ -1,6 +1,5 @@
 """Rewards for agreeing with other responses."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -93,12 +92,6 @@ class AnsweredReward(PointwiseReward):
     def judge(self, task: Task, rollout: Rollout) -> Score:
         answer = answer_of(rollout, task)
         return _SILENT if answer is None else Score.of(1, answer=answer)
-
-
-def semantic_entropy(answers: Sequence[str | None]) -> float:
-    """−Σ p·log p over the classes of equivalent answers. A missing answer is a class of its own."""
-    sizes = [*tally(votes_among(answers)).values(), *[1] * answers.count(None)]
-    return sum(size / len(answers) * math.log(len(answers) / size) for size in sizes)
 
 
 def _answers(group: Group) -> list[str | None]:

@@ -1,5 +1,6 @@
 """Votes among answers, by mathematical equivalence rather than by spelling."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -19,7 +20,7 @@ from rewardsmith.rewards.math.parsing.syntax import (
 )
 
 _LONGEST_PARSED = 200  # longer answers, such as programs, are compared as text
-_RIVALS = 8  # a new answer is compared with this many earlier ones, overall and in each bucket
+_MAX_COMPARED = 8  # earlier answers that a new one is compared with, overall and in each bucket
 _NO_TASK = Task()
 
 # The place of the first answer that is equivalent to this one; None where there is no answer.
@@ -37,9 +38,9 @@ def answer_of(rollout: Rollout, task: Task = _NO_TASK) -> str | None:
     return answer_text(read_response(task, rollout), task.question)
 
 
-def answer_in(rollout: Rollout, score: Score) -> str | None:
+def answer_in(rollout: Rollout, score: Score, task: Task = _NO_TASK) -> str | None:
     """The answer that the reward found or, since a plain function names none, that `math` would."""
-    return score.answer or answer_of(rollout)
+    return score.answer or answer_of(rollout, task)
 
 
 def votes_among(answers: Sequence[str | None], kinds: Sequence[Hashable] = ()) -> list[Vote]:
@@ -47,14 +48,14 @@ def votes_among(answers: Sequence[str | None], kinds: Sequence[Hashable] = ()) -
     ballots = list(zip(answers, kinds or [None] * len(answers), strict=True))
     votes: dict[tuple[str | None, Hashable], int] = {}
     leaders: defaultdict[Hashable, list[tuple[int, str]]] = defaultdict(list)
-    is_crowded = len(set(ballots)) > _RIVALS
+    needs_buckets = len(set(ballots)) > _MAX_COMPARED
     for place, (answer, kind) in enumerate(ballots):
         if answer is None or (answer, kind) in votes:
             continue
-        keys = _bucket_keys(answer) if is_crowded and len(answer) <= _LONGEST_PARSED else []
+        keys = _bucket_keys(answer) if needs_buckets and len(answer) <= _LONGEST_PARSED else []
         buckets = [leaders[kind, key] for key in (None, *keys)]
-        rivals = sorted({leader for bucket in buckets for leader in bucket[:_RIVALS]})
-        alike = (first for first, rival in rivals if same_answer(answer, rival))
+        earlier = sorted({leader for bucket in buckets for leader in bucket[:_MAX_COMPARED]})
+        alike = (first for first, other in earlier if same_answer(answer, other))
         votes[answer, kind] = vote = next(alike, place)
         for bucket in buckets if vote == place else ():
             bucket.append((place, answer))
@@ -70,6 +71,12 @@ def winner(votes: Sequence[Vote]) -> Vote:
     """The place of the commonest answer. Ties go to the first; None if nobody answered."""
     counts = tally(votes)
     return max(counts, key=counts.__getitem__, default=None)
+
+
+def semantic_entropy(answers: Sequence[str | None]) -> float:
+    """−Σ p·log p over the classes of equivalent answers. A missing answer is a class of its own."""
+    sizes = [*tally(votes_among(answers)).values(), *[1] * answers.count(None)]
+    return sum(size / len(answers) * math.log(len(answers) / size) for size in sizes)
 
 
 def same_answer(first: str, second: str) -> bool:

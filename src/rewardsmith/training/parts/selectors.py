@@ -13,8 +13,7 @@ from rewardsmith.core.records import Group
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.core.settings import Share
 from rewardsmith.core.traits import Traits
-from rewardsmith.rewards.consensus.agreement import semantic_entropy
-from rewardsmith.rewards.consensus.voting import answer_in
+from rewardsmith.rewards.consensus.voting import answer_in, semantic_entropy
 from rewardsmith.training.hooks import Step
 
 _MIXED = Traits(needs={"siblings": "a single response cannot be both right and wrong"})
@@ -88,7 +87,7 @@ def entropy_band(groups: Sequence[Group], *, low: Share = 0.0, high: Share = 1.0
 
     def share(group: Group) -> float:
         pairs = zip(group.rollouts, group.scores, strict=True)
-        entropy = semantic_entropy([answer_in(*pair) for pair in pairs])
+        entropy = semantic_entropy([answer_in(*pair, group.task) for pair in pairs])
         return round(entropy / math.log(len(group.scores)), 9)
 
     return [group for group in groups if len(group.scores) > 1 and low < share(group) < high]

@@ -159,21 +159,25 @@ def needs_of(strategies: Sequence[Part]) -> dict[str, str]:
     }
 
 
-def check_turns(wanted: Mapping[str, str], settings: ActingSettings) -> None:
+def check_sampling_suits(
+    wanted: Mapping[str, str], settings: ActingSettings, stop: Sequence[str] | None
+) -> None:
+    """Refuses the tools, environment or stop texts that a strategy cannot work with."""
     for need in (SINGLE_TOKENS, OWN_PROMPTS):
         if settings.acts and need in wanted:
             advice = "which does not work with tools or an environment. Use beam or best-of-n"
+            raise InputError(f"{wanted[need]}, {advice}")
+    for need in (LOCAL_MODEL, DENOISER):
+        if stop and need in wanted:
+            advice = "and a stop text may lie across two of its pieces. Set sampling.stop=[]"
             raise InputError(f"{wanted[need]}, {advice}")
 
 
 def _check_needs(wanted: Mapping[str, str], settings: SearchSettings, guide: Reward | None) -> None:
     is_served = any(is_url(part.name) for part in (settings.model, settings.draft) if part)
-    check_turns(wanted, settings)
-    no_stop = "and a stop text may lie across two of its pieces. Set sampling.stop=[]"
+    check_sampling_suits(wanted, settings, settings.sampling.stop)
     lacks = [
         (LOCAL_MODEL, is_served, "which a served model cannot. Name a local model"),
-        (LOCAL_MODEL, bool(settings.sampling.stop), no_stop),
-        (DENOISER, bool(settings.sampling.stop), no_stop),
         (GUIDE, guide is None, "so name a reward with --reward"),
         (GRADIENTS, not (guide and gradients_of(guide)), "which this reward does not declare"),
         (DENOISER, bool(settings.budget), "and takes no --budget: -n sets its size"),

@@ -3,24 +3,22 @@
 from pydantic import PositiveInt
 
 from rewardsmith import searching
-from rewardsmith.core.errors import InputError
 from rewardsmith.core.secrets import hide_secrets
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.core.settings import Part
 from rewardsmith.models.loading import model_source
 from rewardsmith.pipelines.stages.stage import HandsOn, Product, Stage
+from rewardsmith.rollouts.sampling import SamplingSettings
 from rewardsmith.rollouts.turns.settings import ActingSettings
 from rewardsmith.runs.log import Log
-from rewardsmith.searching.inputs import check_turns, needs_of
+from rewardsmith.searching.inputs import check_sampling_suits, needs_of
 
 _HUATUO = Part(name="huatuo")
 
 
 def check_search(stage: Stage) -> None:
     strategy = Part.model_validate(stage.options.get("strategy", _HUATUO))
-    check_turns(needs_of([strategy]), stage.settings)
-    if stage.settings.sampling.stop:
-        raise InputError("a search takes no sampling.stop: set it to [] in this stage")
+    check_sampling_suits(needs_of([strategy]), stage.settings, stage.settings.sampling.stop)
     with stage.sampling_inputs():
         pass
 
@@ -41,9 +39,9 @@ def search(
         acting = (
             settings.model_dump(include={*ActingSettings.model_fields}) if settings.acts else {}
         )
-        asked = hide_secrets(
-            [table | acting, sampling.model_dump(exclude={"stop"}), strategy.model_dump()]
-        )
+        unset = set() if sampling.stop else {"stop"}  # so that version 0.1's folders are found
+        sampled = sampling.model_dump(exclude=unset)
+        asked = hide_secrets([table | acting, sampled, strategy.model_dump()])
         out = stage.folder / f"search-{derive_seed(inputs.digest(), asked, count):x}"
         traces = Log(out / "traces.jsonl")
         traces.path.unlink(missing_ok=True)
@@ -53,7 +51,7 @@ def search(
             reward=inputs.reward,
             grader=inputs.eval_reward,
             strategy=strategy.model_dump(),
-            sampling=sampling.model_dump(include={"group_size", "max_new_tokens", "temperature"}),
+            sampling=sampling.model_dump(include={*SamplingSettings.model_fields} - unset),
             seed=derive_seed(settings.seed, stage.name),
             for_training=True,
             probes=0,

@@ -42,28 +42,25 @@ logger = logging.getLogger(__name__)
 _AWAITED = Product({})  # what a stage makes during the check
 # The run's settings gain these after its stages: once its model is open, or in an upgrade.
 _SETTLED_LATER = ("sampling.max_new_tokens", "data.as_written")
-_ON_EVERY_RANK = (
-    "train",
-    "mix",
-    "tune",
-)  # these kinds only train; the first rank runs any other alone
+# These kinds only train. The first rank runs any other alone.
+_ON_EVERY_RANK = ("train", "mix", "tune")
 
 
 def run_stages(run: TrainSettings, folder: RunFolder, *, resume: bool) -> TrainSettings:
     """Returns the settings of the run's own training, with what the stages handed to it."""
-    check_training(_Chain(run, folder, original.copied(folder)).walk(_check))
+    check_training(_Chain(run, folder, original.saved_copy(folder)).walk(_check))
     with folder.claim(resume=resume), terminate_as_interrupt():
         if not folder.latest_checkpoint():
             begin(folder, run, None)
         try:
             with _fingerprinted(run, folder):
-                start = on_first_rank(original.kept)(run, folder)
+                start = on_first_rank(original.save_copy)(run, folder)
                 last = _Chain(run, folder, start).walk(_perform)
                 original.evaluate(last, start)
         except KeyboardInterrupt:
             logger.warning("Stopped. To go on, %s", how_to_resume(folder, run))
             raise
-    return original.in_place(last)
+    return original.load_into_given(last)
 
 
 @contextmanager
@@ -98,25 +95,26 @@ class _Chain:
 
     def walk(self, act: Callable[[Stage], Product]) -> Stage:
         for name in self.run.stages:
-            with _blaming(name):
+            with _naming_in_errors(name):
                 if self._is_wanted(name):
                     self.stages[name] = stage = self._stage(name)
                     self.products[name] = self._finished(stage) or act(stage)
         settings = with_handed(self.run, self._handed(RUN))
-        return self._with(RUN, self.folder.path, settings, {})
+        return self._build(RUN, self.folder.path, settings, {})
 
     def _is_wanted(self, name: str) -> bool:
         """False if a stage that feeds it made nothing, or if no later stage takes its product."""
         tables = self.run.stages
-        starved = any(
+        lacks_input = any(
             product.value is None and name in (tables[giver].to or ())
             for giver, product in self.products.items()
             if self._takes(name, giver)
         )
         unneeded = tables[name].to and not any(self._takes(n, name) for n in tables[name].to or ())
-        return not (tables[name].skip or starved or unneeded)
+        return not (tables[name].skip or lacks_input or unneeded)
 
     def _takes(self, name: str, giver: str) -> bool:
+        """Whether the stage `name`, or the run, gets the product of the stage `giver`."""
         if (to := self.run.stages[giver].to) is not None and name not in to:
             return False
         if name == RUN:  # an option of its shaping that is given already stays as it is
@@ -148,9 +146,9 @@ class _Chain:
         shared = {"parallel": self.run.parallel, "accept_changes": self.run.accept_changes}
         handed = [shared, self.start, *self._handed(name)]
         settings = stage_settings(self.run, rest, handed)
-        return self._with(name, self.folder.stage(name).path, settings, options)
+        return self._build(name, self.folder.stage(name).path, settings, options)
 
-    def _with(self, name: str, folder: Path, settings: TrainSettings, options: Layer) -> Stage:
+    def _build(self, name: str, folder: Path, settings: TrainSettings, options: Layer) -> Stage:
         givers = (g for g, product in self.products.items() if product is _AWAITED)
         awaited = frozenset(self._setting(giver) for giver in givers if self._takes(name, giver))
         # A model that a stage made has its tokenizer saved with it.
@@ -190,18 +188,17 @@ def _perform(stage: Stage) -> Product:
         reward.load_state_dict(state)  # or a resume, which skips this stage, would differ
     product = made if isinstance(made, Product) else Product(made)
     if product.value is None:
-        product = replace(product, note=f"{product.note or 'made nothing'}. {_without(stage)}")
+        product = replace(product, note=f"{product.note or 'made nothing'}. {_consequence(stage)}")
     if product.note:
         logger.info("stage %s: %s", stage.name, product.note)
     value = with_paths(product.value, lambda path: {"path": _relative(path, stage.folder)})
     record = {**vars(product), "value": value, "asked": hide_secrets(_asked(stage))}
-    on_first_rank(atomic.write_text)(
-        stage.folder / STAGE_RECORD, json.dumps(record, indent=2) + "\n"
-    )
+    stage.write_json(STAGE_RECORD, record)
     return product
 
 
-def _without(stage: Stage) -> str:
+def _consequence(stage: Stage) -> str:
+    """What follows, if the stage has made nothing."""
     fed = [name for name in stage.run.stages[stage.name].to or () if name != RUN]
     if fed:
         return f"So {' and '.join(fed)} will be skipped"
@@ -225,6 +222,7 @@ def _hands_on(kind: str) -> HandsOn:
 
 
 def _asked(stage: Stage) -> dict[str, Any]:
+    """The settings that must not change, once the stage is finished."""
     table = stage.run.stages[stage.name].model_dump(mode="json", exclude_none=True)
     return _with_tables({**inherited(stage.run), **table})
 
@@ -245,7 +243,7 @@ def _path_in(folder: Path, table: dict[str, Any]) -> Any:
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _naming_in_errors(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:

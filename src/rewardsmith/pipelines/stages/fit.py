@@ -1,6 +1,5 @@
 """The stage `fit`: a reward model for the stages after it."""
 
-from dataclasses import replace
 from typing import Any
 
 from pydantic import PositiveInt
@@ -55,8 +54,7 @@ def _layers(stage: Stage) -> list[Layer]:
     method, source = method_of(settings), given_or_named("data", run.data.name)
     if run.data.name != MIXTURE and rows_are_labelled(method, source, settings.data.options):
         return [{"data": data}, *own]
-    unshaped = replace(stage, settings=run.model_copy(update={"shaping": []}))
-    with unshaped.inputs() as inputs:  # a reward starts again when it is used after this
+    with stage.with_settings(shaping=[]).inputs() as inputs:  # a closed reward reopens on use
         tasks = stage.some_of(inputs.tasks, int(options.get("prompts") or 0))
     acts = run.acts and any(task.fields.get("response") is None for task in tasks)
     acting = run.model_dump(include={*ActingSettings.model_fields}) if acts else {}

@@ -1,19 +1,14 @@
 """The stage `mix`: predicts a mixture's best weights from short pilot runs."""
 
 import itertools
-import json
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rewardsmith.core.errors import InputError
+from rewardsmith.mechanisms.arrays import Floats
 from rewardsmith.pipelines.stages.stage import HandsOn, Product, Stage
 from rewardsmith.pipelines.stages.train import check_training, held_out_reward, pilot_of
-from rewardsmith.runs import atomic
-from rewardsmith.training.ranks import on_first_rank
-
-Array = NDArray[np.float64]
 
 _MAX_SOURCES = 10  # the pilots grow with the square of their number
 
@@ -46,9 +41,7 @@ def mix(stage: Stage) -> Product:
         "weights": weights,
         "predicted": float(best @ surface @ best),
     }
-    on_first_rank(atomic.write_text)(
-        stage.folder / "prediction.json", json.dumps(record, indent=2) + "\n"
-    )
+    stage.write_json("prediction.json", record)
     if len(set(results)) == 1:
         return Product(None, f"all {len(tried)} pilots scored the same", sum(tokens))
     shares = ", ".join(f"{weight:.0%} {name}" for name, weight in weights.items())
@@ -56,7 +49,7 @@ def mix(stage: Stage) -> Product:
     return Product({name: {"weight": w} for name, w in weights.items()}, note, sum(tokens))
 
 
-def pilot_weights(sources: int) -> Array:
+def pilot_weights(sources: int) -> Floats:
     """Each source alone and each pair, which settle a quadratic, and one more blend to test it."""
     alone = np.eye(sources)
     pairs = [(first + second) / 2 for first, second in itertools.combinations(alone, 2)]
@@ -64,7 +57,7 @@ def pilot_weights(sources: int) -> Array:
     return np.array([*alone, *pairs, *more])
 
 
-def fit_quadratic(weights: Array, results: Array) -> Array:
+def fit_quadratic(weights: Floats, results: Floats) -> Floats:
     """The symmetric Q that fits result = wᵀQw. As weights add up to 1, that is any quadratic."""
     rows, columns = np.triu_indices(weights.shape[1])
     upper = np.zeros((weights.shape[1],) * 2)
@@ -72,7 +65,7 @@ def fit_quadratic(weights: Array, results: Array) -> Array:
     return (upper + upper.T) / 2
 
 
-def best_weights(surface: Array) -> Array:
+def best_weights(surface: Floats) -> Floats:
     """The maximum of wᵀQw, which is a stationary point among some subset of the sources."""
     size, candidates = len(surface), []
     for count in range(1, size + 1):

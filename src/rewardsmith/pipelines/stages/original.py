@@ -22,19 +22,19 @@ logger = logging.getLogger(__name__)
 _GIVEN = "_given"
 
 
-def kept(run: TrainSettings, folder: RunFolder) -> Layer:
+def save_copy(run: TrainSettings, folder: RunFolder) -> Layer:
     """Stages must not train a model given in Python in place, so they start from a saved copy."""
-    if isinstance(run.model.name, Given) and not copied(folder):
+    if isinstance(run.model.name, Given) and not saved_copy(folder):
         as_it_is = run.model.model_copy(update={"lora": type(run.model.lora)()})
         with staged(folder.stage(_GIVEN).model) as partial:
             source = source_of(run.model_copy(update={"model": as_it_is}))
             lineage = lineage_of(source)
             source.load().save(partial)
             lineage.save(partial)
-    return copied(folder)
+    return saved_copy(folder)
 
 
-def copied(folder: RunFolder) -> Layer:
+def saved_copy(folder: RunFolder) -> Layer:
     """The setting that names that copy, if there is one."""
     path = folder.stage(_GIVEN).model
     return {"model": str(path.absolute())} if path.is_dir() else {}
@@ -58,7 +58,7 @@ def evaluate(last: Stage, start: Layer) -> None:
         assemble(make_plan(settings, inputs), folder).evaluate(0)
 
 
-def in_place(last: Stage) -> TrainSettings:
+def load_into_given(last: Stage) -> TrainSettings:
     """A model given in Python takes the weights that stages made, unless those are an adapter."""
     settings, given, made = last.settings, last.run.model.name, last.settings.model.name
     if not isinstance(given, Given) or isinstance(made, Given):

@@ -6,7 +6,6 @@ Reasoning".
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 from pydantic import PositiveFloat, PositiveInt
@@ -73,7 +72,9 @@ def label_steps(
             before = (usage := sampler.model.usage).get("sampled", 0)
             solutions = {(s.group, s.rollout.text): s for s in labeller.solutions(material)}
             made = [_row(s, separator) for s in solutions.values() if _is_whole(s)]
-            return _as_one(SampledRows(made, usage.get("sampled", 0) - before), len(tasks))
+            return _under_first_task(
+                SampledRows(made, usage.get("sampled", 0) - before), len(tasks)
+            )
 
         tasks = stage.some_of(inputs.tasks, prompts)
         rows, tokens = sample_each(stage, inputs, tasks, model, work)
@@ -97,7 +98,7 @@ def _row(solution: Solution, separator: str) -> dict[str, Any]:
     return {**row_of(solution.task), "steps": steps, "step_labels": labels}
 
 
-def _as_one(made: SampledRows, count: int) -> list[SampledRows]:
+def _under_first_task(made: SampledRows, count: int) -> list[SampledRows]:
     """What a chunk of tasks made together, saved under the first of them."""
     return [made, *[SampledRows([], 0)] * (count - 1)]
 
@@ -128,9 +129,9 @@ def rationales(
             teacher = JudgeModel(NamedModel(sampler.model), BATCH_SIZE, stops_at_outage=True)
             sampling = sampler.max_new_tokens, 1, sampler.temperature, seeds(min(tasks), 0)
             judge = Judge(teacher, "written", *sampling)
-            found = run(together(_lessons(template, judge, t, consensus) for t in tasks.values()))
+            found = run(together(_step_rows(template, judge, t, consensus) for t in tasks.values()))
             made = SampledRows([row for rows in found for row in rows], teacher.tokens_spent)
-            return _as_one(made, len(tasks))
+            return _under_first_task(made, len(tasks))
 
         tasks = plain.some_of([*filter(has_steps, inputs.tasks)], prompts)
         rows, tokens = sample_each(plain, inputs, tasks, model, work)
@@ -143,7 +144,7 @@ def rationales(
     return Product(stage.data(rows), note, tokens)
 
 
-def _lessons(
+def _step_rows(
     template: EachStep, judge: Judge, row: Task, consensus: bool
 ) -> Waiting[list[dict[str, Any]]]:
     """Two rows for each step of a solution: its analysis, and its verdict."""
@@ -182,5 +183,5 @@ def _template(stage: Stage) -> EachStep:
 
 def _unprepared(stage: Stage) -> Stage:
     """The stage on the rows as they are. It scores nothing, so its reward reads no column."""
-    plain = {"prepare": [], "reward": Part(name="random"), "shaping": [], "grader": None}
-    return replace(stage, settings=stage.settings.model_copy(update={**plain, "eval_data": None}))
+    plain = stage.with_settings(prepare=[], shaping=[], grader=None, eval_data=None)
+    return plain.with_settings(reward=Part(name="random"))

@@ -7,7 +7,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from random import Random
 from statistics import fmean
 from typing import Any
@@ -52,7 +51,7 @@ def roles(
 
     Those are joined in up to `orders` random orders. A row's `role_answers` name its roles.
     """
-    plain = replace(stage, settings=stage.settings.model_copy(update={"prepare": []}))
+    plain = stage.with_settings(prepare=[])
     with stage.sampling_inputs() as instructed, plain.sampling_inputs() as inputs:
         shown = stage.some_of(instructed.tasks, prompts)
 
@@ -81,7 +80,8 @@ def roles(
 
 def _sample(sampler: GroupSampler, task: Task, seed: int) -> Waiting[Group]:
     seeds = (derive_seed(seed, task.prompt, place) for place in range(sampler.group_size))
-    queries = [Query(task.prompt, sampler.max_new_tokens, sampler.temperature, s) for s in seeds]
+    limit, temperature = sampler.max_new_tokens, sampler.temperature
+    queries = [Query(task.prompt, limit, temperature, s, stop=sampler.stop) for s in seeds]
     return Group(task, tuple((yield from ask(sampler.model.respond, queries))))
 
 

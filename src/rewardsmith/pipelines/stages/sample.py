@@ -82,24 +82,40 @@ def sample(
 
     `model` is a teacher. By default there are as many `prompts` as the stage's steps would ask.
     """
+
+    def rows_of(_: int, group: Group) -> list[dict[str, Any]]:
+        return _rows(group, keep)[:per_prompt]
+
     with stage.sampling_inputs() as inputs:
-
-        def work(
-            sampler: GroupSampler, tasks: Mapping[int, Task], seeds: Seeds
-        ) -> list[SampledRows]:
-            groups = score_all(inputs.reward, sampler.sample(tasks, seeds))
-            return [
-                SampledRows(_rows(group, keep)[:per_prompt], tokens_in([group])) for group in groups
-            ]
-
         count = len(tasks := stage.some_of(inputs.tasks, prompts))
-        rows, tokens = sample_each(stage, inputs, tasks, model, work)
+        rows, tokens = sample_groups(stage, inputs, tasks, model, rows_of, scored=True)
     responses = count * stage.settings.sampling.group_size
     if not rows:
         return Product(None, _NOTHING_TO_KEEP[keep].format(responses), tokens)
     whose = "the teacher's" if model else "the model's own"
     note = f"made {len(rows)} rows from {whose} {responses} responses to {count} prompts"
     return Product(stage.data(rows), note, tokens)
+
+
+def sample_groups(
+    stage: Stage,
+    inputs: TrainInputs,
+    tasks: Sequence[Task],
+    teacher: Part | None,
+    rows_of: Callable[[int, Group], list[dict[str, Any]]],
+    *,
+    scored: bool = False,
+    temperatures: Sequence[float] = (),
+) -> SampledRows:
+    """`sample_each` with one group for each task. `rows_of` gets the task's place and its group."""
+
+    def work(sampler: GroupSampler, chunk: Mapping[int, Task], seeds: Seeds) -> list[SampledRows]:
+        groups = sampler.sample(chunk, seeds, temperatures=temperatures)
+        groups = score_all(inputs.reward, groups) if scored else groups
+        pairs = zip(chunk, groups, strict=True)
+        return [SampledRows(rows_of(slot, group), tokens_in([group])) for slot, group in pairs]
+
+    return sample_each(stage, inputs, tasks, teacher, work)
 
 
 def sample_each(
@@ -159,7 +175,7 @@ def _rows(group: Group, keep: Keep) -> list[dict[str, Any]]:
         own = row_of(replace(task, prompt=rollout.asked or task.prompt))
         if verdict_of(task) is None:
             return own
-        # The row's verdict is about its own response, which gives way.
+        # The row's verdict is about the response that the sample replaces.
         return {name: value for name, value in own.items() if plain_name(name) not in _VERDICTS}
 
     def tagged(rollout: Rollout) -> str:
@@ -214,7 +230,6 @@ def any_row(stage: Stage, test: Callable[[Task], bool]) -> bool:
 
 
 def solving(stage: Stage) -> Stage:
-    """The stage on the rows' own prompts, with the grader as its reward."""
-    settings = stage.settings
-    plain = {"prepare": [], "rollout": Part(name="flat"), "reward": settings.grader, "grader": None}
-    return replace(stage, settings=settings.model_copy(update=plain))
+    """The stage on the rows' own prompts, with the grader, if there is one, as its reward."""
+    reward = stage.settings.grader or stage.settings.reward
+    return stage.with_settings(prepare=[], rollout=Part(name="flat"), reward=reward, grader=None)

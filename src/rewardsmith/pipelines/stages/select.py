@@ -12,15 +12,13 @@ from pydantic import PositiveInt
 
 from rewardsmith.core.errors import InputError, suggest
 from rewardsmith.core.grouping import group_by
-from rewardsmith.core.records import Task
-from rewardsmith.core.reward import score_all
+from rewardsmith.core.records import Group
 from rewardsmith.core.settings import PositiveShare
 from rewardsmith.data.identity import task_key
 from rewardsmith.data.rows import row_of
 from rewardsmith.evaluation.figures import figures_of
-from rewardsmith.pipelines.stages.sample import SampledRows, check_sampling, sample_each, tokens_in
+from rewardsmith.pipelines.stages.sample import check_sampling, sample_groups
 from rewardsmith.pipelines.stages.stage import HandsOn, Product, Stage
-from rewardsmith.rollouts.sampling import GroupSampler, Seeds
 from rewardsmith.runs.folder import RunFolder
 
 Key = tuple[str, str]  # a task's source, and its id and prompt
@@ -82,20 +80,14 @@ def _from_pool(stage: Stage, pilot: Stage, count: int | None, share: float, add:
         original, columns = inputs.tasks, inputs.reward.columns_read
     known = {task_key(task, columns) for task in original}
     model = stage.settings.model.model_copy(update={"name": str(RunFolder(pilot.folder).model)})
-    trained = stage.settings.model_copy(update={"model": model, "tokenizer": None})
+    trained = stage.with_settings(model=model, tokenizer=None)
+
+    def rows_of(slot: int, group: Group) -> list[dict[str, Any]]:
+        return [{"slot": slot, "reward": figures_of([group])["reward"]}]
+
     with stage.sampling_inputs() as inputs:
-
-        def work(
-            sampler: GroupSampler, tasks: Mapping[int, Task], seeds: Seeds
-        ) -> list[SampledRows]:
-            groups = score_all(inputs.reward, sampler.sample(tasks, seeds))
-            return [
-                SampledRows([{"slot": slot, "reward": figures_of([g])["reward"]}], tokens_in([g]))
-                for slot, g in zip(tasks, groups, strict=True)
-            ]
-
         pool = [task for task in inputs.tasks if task_key(task, columns) not in known]
-        results, tokens = sample_each(replace(stage, settings=trained), inputs, pool, None, work)
+        results, tokens = sample_groups(trained, inputs, pool, None, rows_of, scored=True)
     scored = (result for result in results if result["reward"] is not None)
     visits = {(pool[r["slot"]].source, str(r["slot"])): [r["reward"]] for r in scored}
     if not visits:

@@ -1,5 +1,6 @@
 """What a kind of stage is given, and what it returns."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -10,12 +11,13 @@ from rewardsmith.core.errors import InputError
 from rewardsmith.core.records import Task
 from rewardsmith.core.registry import Registry
 from rewardsmith.core.settings import Part
-from rewardsmith.runs.atomic import discard
+from rewardsmith.runs.atomic import discard, write_text
 from rewardsmith.runs.job import PROGRESS, Job
 from rewardsmith.runs.log import Log
 from rewardsmith.runs.prompting import DATA_KEYS
 from rewardsmith.runs.resuming import Origin
 from rewardsmith.training.parts.sources import in_epochs
+from rewardsmith.training.ranks import on_first_rank
 from rewardsmith.training.setup.inputs import TrainInputs, open_inputs, reading_options
 from rewardsmith.training.setup.settings import NO_REWARD, TrainSettings
 
@@ -60,18 +62,22 @@ class Stage:
 
     def sampling_inputs(self) -> AbstractContextManager[TrainInputs]:
         """Those of a run that samples, even if this one trains on given responses."""
-        settings = self.settings.model_copy(update={"rollout": Part(name="flat")})
-        return open_inputs(settings, self.awaited)
+        return self.with_settings(rollout=Part(name="flat")).inputs()
+
+    def with_settings(self, **changes: Any) -> "Stage":
+        return replace(self, settings=self.settings.model_copy(update=changes))
 
     def without_reward(self) -> "Stage":
         """The stage for work that scores nothing, so that its rows need no reference."""
-        unpaid = {"reward": Part(name=NO_REWARD), "shaping": []}
-        return replace(self, settings=self.settings.model_copy(update=unpaid))
+        return self.with_settings(reward=Part(name=NO_REWARD), shaping=[])
+
+    def planned_prompts(self, tasks: Sequence[Task]) -> int:
+        """How many prompts its steps would ask."""
+        return self.settings.steps_over(len(tasks)) * self.settings.sampling.prompts_per_step
 
     def some_of(self, tasks: Sequence[Task], count: int | None) -> list[Task]:
         """At most so many, shuffled; by default, as many as its steps would ask."""
-        steps = self.settings.steps_over(len(tasks))
-        wanted = count or steps * self.settings.sampling.prompts_per_step
+        wanted = count or self.planned_prompts(tasks)
         return in_epochs(tasks, range(min(wanted, len(tasks))), self.settings.seed)
 
     def data(self, rows: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
@@ -84,6 +90,9 @@ class Stage:
         as_written = reading_options(self.settings.data).get("as_written", False)
         reading = {"final_answer": False, "as_written": as_written, "prepared": done}
         return {"name": path, **reading, **asked}
+
+    def write_json(self, name: str, record: Mapping[str, Any]) -> None:
+        on_first_rank(write_text)(self.folder / name, json.dumps(record, indent=2) + "\n")
 
 
 class StageJob(Job):

@@ -26,7 +26,7 @@ from rewardsmith.rewards.judges import JudgeReward, Template
 from rewardsmith.rollouts.shapes import Round, flat
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.training.parts.selectors import accuracy_band
-from rewardsmith.training.parts.selfplay.pool import HeldOut, asked, posed_like
+from rewardsmith.training.parts.selfplay.pool import HeldOut, posed_like, sample_fitting
 from rewardsmith.training.parts.selfplay.questions import write_questions
 
 Concepts = list[str]
@@ -67,7 +67,7 @@ def synthesize(
         sizes = sampling.group_size, limit, sampling.temperature
         writing = Round(stage.name, settings.seed, author, inputs.reward, *sizes)
 
-        shares = split_budget(budget or settings.steps * sampling.prompts_per_step, seen, weak)
+        shares = split_budget(budget or stage.planned_prompts(inputs.tasks), seen, weak)
         briefs = _briefs(weak, shares, concepts, writing)
         drafts = _drafts(briefs, writing, {task.question for task in inputs.tasks})
         held_out = _held_out(stage)
@@ -75,9 +75,10 @@ def synthesize(
         posed = [
             replace(t, prompt=posed_like(weak[0], t.question)) for t in _vetted(drafts, author)
         ]
-        labelling = replace(writing.again("label"), driver=inputs.driver)
+        answering = replace(writing, driver=inputs.driver, stop=tuple(sampling.stop or ()))
+        labelling = answering.again("label")
         labelled = _labelled([task for task in posed if writing.fits(task.prompt)], labelling)
-        solving = replace(writing.again("solve"), sampler=policy, driver=inputs.driver)
+        solving = replace(answering.again("solve"), sampler=policy)
         tried = solving.scored(flat(labelled, solving))
         kept = [group.task for group in accuracy_band(tried, low=low, high=high)]
     tokens = sum(model.usage["sampled"] for model in {policy, author})
@@ -123,15 +124,14 @@ def writing_prompt(concepts: Concepts) -> str:
 
 
 def _held_out(stage: Stage) -> HeldOut:
-    settings = stage.settings.model_copy(update={"eval_data": stage.run.eval_data})
-    with replace(stage, settings=settings).inputs() as inputs:
+    with stage.with_settings(eval_data=stage.run.eval_data).inputs() as inputs:
         return HeldOut(inputs.eval_tasks)
 
 
 def _concepts(weak: Sequence[Task], writing: Round) -> Mapping[str, list[Concepts]]:
     briefs = [replace(task, prompt=naming_prompt(task.question)) for task in weak]
     by_source = defaultdict(list)
-    for group in asked(briefs, replace(writing, group_size=1, temperature=0), "name"):
+    for group in sample_fitting(briefs, replace(writing, group_size=1, temperature=0), "name"):
         listed = read_response(group.task, group.rollouts[0]).answer
         names = (name.strip(" .-*").lower() for name in _SEPARATOR.split(listed))
         by_source[group.task.source].append([name for name in dict.fromkeys(names) if name])

@@ -1,23 +1,18 @@
 """The stage `tune`: Bayesian optimisation of one setting, by the held-out reward of pilot runs."""
 
-import json
 import math
 from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Annotated
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.settings import nest
+from rewardsmith.mechanisms.arrays import Floats
 from rewardsmith.pipelines.stages.stage import HandsOn, Product, Stage
 from rewardsmith.pipelines.stages.train import check_training, held_out_reward, pilot_of
-from rewardsmith.runs import atomic
-from rewardsmith.training.ranks import on_first_rank
-
-Array = NDArray[np.float64]
 
 _FIRST = (0.5, 0.0, 1.0)  # as shares of the way from `low` to `high`
 _GRID = np.linspace(0, 1, 21)
@@ -51,8 +46,7 @@ def tune(
         reward, spent = held_out_reward(_pilot(stage, f"pilot-{number + 1}", value))
         pilots.append({"value": value, "reward": reward})
         tokens += spent
-    record = json.dumps({"pilots": pilots}, indent=2) + "\n"
-    on_first_rank(atomic.write_text)(stage.folder / "pilots.json", record)
+    stage.write_json("pilots.json", {"pilots": pilots})
     if len(set(rewards := [pilot["reward"] for pilot in pilots])) == 1:
         return Product(None, f"all {trials} pilots scored the same", tokens)
     # By the smoothed reward, since the highest of noisy pilots is partly luck.
@@ -61,13 +55,15 @@ def tune(
     return Product(best["value"], note, tokens)
 
 
-def posterior(places: Sequence[float], rewards: Sequence[float], at: Array) -> tuple[Array, Array]:
+def posterior(
+    places: Sequence[float], rewards: Sequence[float], at: Floats
+) -> tuple[Floats, Floats]:
     """The mean and standard deviation of a Gaussian process on the standardised rewards."""
     tried, seen = np.array(places), np.array(rewards)
     seen = (seen - seen.mean()) / (seen.std() or 1.0)
 
-    def kernel(points: Array) -> Array:
-        closeness: Array = np.exp(-((points[:, None] - tried) ** 2) / (2 * _LENGTH_SCALE**2))
+    def kernel(points: Floats) -> Floats:
+        closeness: Floats = np.exp(-((points[:, None] - tried) ** 2) / (2 * _LENGTH_SCALE**2))
         return closeness
 
     weights = np.linalg.solve(kernel(tried) + _NOISE * np.eye(len(tried)), kernel(at).T).T

@@ -1,6 +1,6 @@
 """The stages `vote` and `agreement-pairs`: a teacher's majority in the place of references."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 from typing import Annotated, Any
@@ -15,10 +15,9 @@ from rewardsmith.core.responses import read_response
 from rewardsmith.core.settings import Part, Share
 from rewardsmith.data.given_responses import whole_reply
 from rewardsmith.data.rows import row_of
-from rewardsmith.pipelines.stages.sample import SampledRows, check_sampling, sample_each, tokens_in
+from rewardsmith.pipelines.stages.sample import check_sampling, sample_groups
 from rewardsmith.pipelines.stages.stage import HandsOn, Product, Stage
 from rewardsmith.rewards.consensus.voting import answer_of, same_answer, votes_among, winner
-from rewardsmith.rollouts.sampling import GroupSampler, Seeds
 from rewardsmith.rollouts.turns.traces import reply_of
 
 _DISSENT = "dissent"  # the column of the teacher's responses that lost the vote
@@ -48,16 +47,13 @@ def vote(
     with stage.without_reward().sampling_inputs() as inputs:
         needed = inputs.driver.columns if inputs.driver else frozenset()
 
-        def work(
-            sampler: GroupSampler, tasks: Mapping[int, Task], seeds: Seeds
-        ) -> list[SampledRows]:
-            return [
-                SampledRows(_agreeing(group, min_share, needed)[:per_prompt], tokens_in([group]))
-                for group in sampler.sample(tasks, seeds, temperatures=temperatures)
-            ]
+        def rows_of(_: int, group: Group) -> list[dict[str, Any]]:
+            return _agreeing(group, min_share, needed)[:per_prompt]
 
         tasks = stage.some_of(inputs.tasks, prompts)
-        rows, tokens = sample_each(stage, inputs, tasks, model, work)
+        rows, tokens = sample_groups(
+            stage, inputs, tasks, model, rows_of, temperatures=temperatures
+        )
     labelled = len({prompt_key(row["prompt"]) for row in rows})
     note = f"{labelled} of {len(tasks)} prompts had an answer with {min_share:.0%} of the votes"
     return Product(stage.data(rows) if rows else None, note, tokens)
@@ -87,16 +83,8 @@ def agreement_pairs(stage: Stage) -> Product:
         if any(task.column(_DISSENT) is None for task in inputs.tasks):
             raise InputError(f"stages.{stage.name} needs the rows of a stage of the kind `vote`")
         voted = list(group_by(inputs.tasks, lambda task: prompt_key(task.prompt)).values())
-
-        def work(
-            sampler: GroupSampler, tasks: Mapping[int, Task], seeds: Seeds
-        ) -> list[SampledRows]:
-            return [
-                SampledRows(_pairs(voted[slot], group), tokens_in([group]))
-                for slot, group in zip(tasks, sampler.sample(tasks, seeds), strict=True)
-            ]
-
-        rows, tokens = sample_each(stage, inputs, [each[0] for each in voted], None, work)
+        tasks = [each[0] for each in voted]
+        rows, tokens = sample_groups(stage, inputs, tasks, None, lambda n, g: _pairs(voted[n], g))
     if not rows:
         return Product(None, "every response agreed with its label", tokens)
     return Product(stage.data(rows), f"made {len(rows)} pairs for {len(voted)} prompts", tokens)
@@ -107,9 +95,8 @@ def _pairs(voted: Sequence[Task], own: Group) -> list[dict[str, Any]]:
     task = own.task
 
     def agrees(rollout: Rollout) -> bool:
-        return (answer := _answer(task, rollout)) is not None and same_answer(
-            answer, task.reference
-        )
+        answer = _answer(task, rollout)
+        return answer is not None and same_answer(answer, task.reference)
 
     sides = group_by(own.rollouts, agrees)
     taught = (whole_reply(each.fields["response"]) for each in voted)

@@ -13,8 +13,6 @@ from rewardsmith.rollouts.shapes import Round, flat
 from rewardsmith.training.hooks import Run, Step
 
 PoolEntry = dict[str, Any]
-
-
 T = TypeVar("T")
 
 
@@ -84,8 +82,8 @@ def with_examples(write: Callable[[Sequence[T]], str], examples: Sequence[T], ro
     return next((prompt for prompt in prompts if round.fits(prompt)), write(()))
 
 
-def asked(tasks: Sequence[Task], round: Round, role: str) -> list[Group]:
-    """A group for each task that fits in the context. Cutting one would lose its point."""
+def sample_fitting(tasks: Sequence[Task], round: Round, role: str) -> list[Group]:
+    """A group for each task that fits in the context. A truncated one would make no sense."""
     fitting = [task for task in tasks if round.fits(task.prompt)]
     return [replace(group, role=role) for group in flat(fitting, round.again(role))]
 
@@ -97,5 +95,5 @@ def posed_like(example: Task, question: str) -> Prompt:
     return [*system, {"role": "user", "content": question}] if system else question
 
 
-def judged(group: Group, judge: Callable[[Task, Rollout], Score]) -> Group:
+def scored_by(group: Group, judge: Callable[[Task, Rollout], Score]) -> Group:
     return group.with_scores([judge(group.task, rollout) for rollout in group.rollouts])

@@ -17,7 +17,7 @@ from rewardsmith.rewards.tags import tag_contents
 from rewardsmith.rollouts.shapes import Round
 from rewardsmith.sandbox import Isolation, Limits, ProgramError, Sandbox
 from rewardsmith.training.parts.selfplay import puzzles
-from rewardsmith.training.parts.selfplay.pool import ProblemPool, asked, with_examples
+from rewardsmith.training.parts.selfplay.pool import ProblemPool, sample_fitting, with_examples
 from rewardsmith.training.parts.selfplay.puzzles import MALFORMED, WRONG, Kind, Puzzle, SolverReward
 
 _IDENTITY = "def f(x):\n    return x"
@@ -60,11 +60,11 @@ class ProposeAndSolve(ProblemPool):
     def _play(self, kind: Kind, count: int, round: Round) -> list[Group]:
         draw, before = random.Random(derive_seed(round.seed, round.name, kind)), len(self.problems)
         briefs = [self._brief(kind, draw, round) for _ in range(count)]
-        proposals = self._rated(asked(briefs, round, f"propose-{kind}"), kind, round)
+        proposals = self._rated(sample_fitting(briefs, round, f"propose-{kind}"), kind, round)
         fresh = [(row["id"], Puzzle(**row["puzzle"])) for row in self.problems[before:]]
         chosen = [*fresh, *draw.choices(self._pooled(kind), k=count)][:count]
         solving = [puzzle.task(name) for name, puzzle in chosen]
-        return proposals + round.scored(asked(solving, round, f"solve-{kind}"))
+        return proposals + round.scored(sample_fitting(solving, round, f"solve-{kind}"))
 
     def _brief(self, kind: Kind, draw: random.Random, round: Round) -> Task:
         if kind == "program":
@@ -81,7 +81,7 @@ class ProposeAndSolve(ProblemPool):
         found = [[self._read(kind, g.task, rollout) for rollout in g.rollouts] for g in groups]
         valid = [each.task() for row in found for each in row if isinstance(each, Puzzle)]
         trying = replace(round, group_size=self.attempts)
-        tried = trying.scored(asked(valid, trying, f"try-{kind}"))
+        tried = trying.scored(sample_fitting(valid, trying, f"try-{kind}"))
         rates = {group.task.prompt: group.accuracy for group in tried}
 
         def score(group: Group, proposal: Puzzle | Score) -> Score:

@@ -16,7 +16,7 @@ from rewardsmith.rewards.consensus.voting import answer_of
 from rewardsmith.rewards.judges import Template
 from rewardsmith.rewards.rules import read_decimal
 from rewardsmith.rollouts.shapes import Round, flat
-from rewardsmith.training.parts.selfplay.pool import asked, judged
+from rewardsmith.training.parts.selfplay.pool import sample_fitting, scored_by
 
 RIGHT, WRONG, SILENT = 1.0, -0.5, -1.0
 
@@ -34,7 +34,9 @@ def solve_and_rate(tasks: Sequence[Task], round: Round, *, share: Share = 0.125)
                 media_in(group.task.prompt), rating_prompt(group.task.question, solution)
             )
             rated.append(Task(prompt, value, group.task.id, group.task.source))
-    return solved + [judged(group, _rating_score) for group in asked(rated, round, "verify")]
+    return solved + [
+        scored_by(group, _rating_score) for group in sample_fitting(rated, round, "verify")
+    ]
 
 
 def rating_prompt(question: str, solution: str) -> str:

@@ -25,7 +25,7 @@ from rewardsmith.rewards.tags import tag_contents
 from rewardsmith.rollouts.shapes import Round, flat
 from rewardsmith.training.hooks import Run, Step
 from rewardsmith.training.parts.second_model import SecondPolicy
-from rewardsmith.training.parts.selfplay.pool import asked, judged
+from rewardsmith.training.parts.selfplay.pool import sample_fitting, scored_by
 
 _VERDICTS = {"yes": True, "no": False}
 
@@ -54,7 +54,9 @@ class CoTrainedVerifier(SecondPolicy):
         draw = random.Random(derive_seed(round.seed, round.name))
         picked = [(group, draw.randrange(len(group.rollouts))) for group in solved]
         checks = [_check(g, place) for g, place in picked if g.scores[place].value is not None]
-        lesson = [judged(group, self._score) for group in asked(checks, verifying, "verify")]
+        lesson = [
+            scored_by(group, self._score) for group in sample_fitting(checks, verifying, "verify")
+        ]
         self._lesson += lesson
         return [group.untrained() for group in solved + lesson]
 
@@ -148,7 +150,7 @@ def _check(group: Group, place: int) -> Task:
 def _with_marks(solved: Sequence[Group], verifying: Round) -> list[Group]:
     checks = [_check(group, place) for group in solved for place in range(len(group.rollouts))]
     scores = {group.id: list(group.scores) for group in solved}
-    for checked in asked(checks, verifying, "mark"):
+    for checked in sample_fitting(checks, verifying, "mark"):
         (name, place), ends = checked.task.fields["of"], checked.task.fields["step_ends"]
         reply = read_response(checked.task, checked.rollouts[0]).answer
         if marks := read_check(reply, len(ends))[0]:

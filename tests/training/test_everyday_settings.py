@@ -16,6 +16,7 @@ from rewardsmith.core.sampling import Query, Request
 from rewardsmith.remote.served.wire import ServedSettings, write_request
 from rewardsmith.remote.vllm import sampling_fields
 from rewardsmith.reward_models.outcome.heads import Drift
+from rewardsmith.training.parts.selfplay.verifier import CoTrainedVerifier
 from rewardsmith.training.watching.progress import summary_lines
 from tests.tiny import tiny_policy
 
@@ -75,6 +76,27 @@ def test_a_search_keeps_the_stop_texts_of_training_or_refuses_them(workspace):
     assert not set(stopped[:-2]) & set("aeiou,123") and set(free[:-2]) & set("aeiou,123")
     with pytest.raises(InputError, match=r"beam cannot run.*sampling\.stop=\[\]"):
         rewardsmith.search("run", "Go on.", **short, strategy="beam")
+
+
+def test_a_search_stage_has_the_stop_texts_unless_its_strategy_refuses_them(workspace, monkeypatch):
+    def search(*_, sampling, **__):
+        raise InputError(f"searched with {sampling['stop']}")
+
+    monkeypatch.setattr("rewardsmith.searching.search", search)
+    for strategy, message in {"beam": "beam cannot run", "best-of-n": r"with \['a'\]"}.items():
+        stage = {"kind": "search", "strategy": strategy}
+        with pytest.raises(InputError, match=message):
+            train(stages={"search": stage}, reward="math", **{"sampling.stop": "a"})
+
+
+def test_tasks_set_aside_teach_no_second_model(workspace, monkeypatch):
+    taught = []
+    monkeypatch.setattr(
+        CoTrainedVerifier, "learn", lambda _, groups, step: taught.append(groups) or 0
+    )
+    short = {"sampling.prompts_per_step": 1, "sampling.max_new_tokens": 1, "rollout.warmup": 1}
+    train(method="tango", reward="math", steps=2, set_aside=0.5, **short)
+    assert [len(groups) for groups in taught] == [1, 1]
 
 
 def test_a_shape_that_samples_in_pieces_refuses_stop_texts(workspace):

@@ -15,7 +15,7 @@ from rewardsmith.models.policy import Actor
 from rewardsmith.rollouts.shapes import Round
 from rewardsmith.training.checkpointer import Checkpointer
 from rewardsmith.training.collector import Collector
-from rewardsmith.training.hooks import Step
+from rewardsmith.training.hooks import Observes, Step
 from rewardsmith.training.learner import Learner
 from rewardsmith.training.method import Method
 from rewardsmith.training.set_aside import drawn_beside
@@ -89,7 +89,8 @@ class Loop:
             self.journal.record_step(metrics, sampled, batch.groups)
             self.updates.record_step(step, sampled, batch)
             self.monitors.watch(metrics, sampled)
-        if self.inputs.set_aside:
+        # A rollout shape that observes steps would train its own model on them.
+        if self.inputs.set_aside and not isinstance(self.method.rollout, Observes):
             self.answer_set_aside(round, sampled)
         return metrics
 

@@ -77,6 +77,8 @@ def test_connectives_group_as_usual(written, meant, misread):
 
 def test_premises_saved_in_a_spreadsheet():
     assert score(PROOF, premises=str(ROW["premises"])).correct
+    in_latex = [premise.replace("->", r"\to") for premise in ROW["premises"]]
+    assert score(PROOF, premises=str(in_latex)).correct
 
 
 def test_quantifiers():

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import regex
 
+from rewardsmith.core.records import Score
 from rewardsmith.rewards.words import words
 
 Tokenizer = Literal["auto", "13a", "intl", "zh", "char", "none"]
@@ -26,6 +27,14 @@ def rouge_l(text: str, reference: str) -> float:
     """The F1 score of the longest common subsequence of words."""
     given, true = words(text), words(reference)
     return 2 * _common_subsequence_length(given, true) / max(len(given) + len(true), 1)
+
+
+def overlap_score(text: str, references: Sequence[str]) -> Score:
+    """The mean of BLEU and of the best ROUGE-L against any reference."""
+    rouge = max(rouge_l(text, reference) for reference in references)
+    parts = {"bleu": bleu(text, references), "rouge_l": rouge}
+    reason = f"BLEU is {parts['bleu']:.2f} and ROUGE-L is {rouge:.2f}"
+    return Score.of(sum(parts.values()) / 2, answer=text, reason=reason, parts=parts)
 
 
 def _tokenizer_for(reference: str) -> str:

@@ -61,7 +61,7 @@ class RegexReward(RuleReward):
             patterns = [regex.compile(text) for text in reference_texts(task.reference)]
         except regex.error as error:
             raise BadReferenceError(f"the reference is not a regular expression: {error}") from None
-        answer = short_answer(response, answer_words)
+        answer = short_answer(response, answer_words, task.question)
         spellings = {answer, answer.removesuffix(".").strip("*")} - {""}
         matches = (p.fullmatch(text, timeout=self.timeout) for p in patterns for text in spellings)
         return verdict(any(matches), answer)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from rewardsmith.core.responses import Response
 from rewardsmith.rewards.answers.extraction import answer_region, only_answer, short_answer
 from rewardsmith.rewards.answers.json_reading import canonical, json_text, json_values
 from rewardsmith.rewards.answers.layout import AccuracyPlusFormat
-from rewardsmith.rewards.answers.overlap import bleu, rouge_l
+from rewardsmith.rewards.answers.overlap import overlap_score
 from rewardsmith.rewards.answers.text import answer_words, verdict
 from rewardsmith.rewards.references import reference_texts
 from rewardsmith.rewards.rules import BadReferenceError, NoAnswerError, read_decimal
@@ -49,9 +49,7 @@ class TableReward(AccuracyPlusFormat):
         text = " ".join(given)
         if self.kind == "fact":
             return verdict(answer_words(text) in map(answer_words, true), answer)
-        parts = {"bleu": bleu(text, true), "rouge_l": max(rouge_l(text, each) for each in true)}
-        reason = f"BLEU is {parts['bleu']:.2f} and ROUGE-L is {parts['rouge_l']:.2f}"
-        return Score.of(sum(parts.values()) / 2, answer=answer, reason=reason, parts=parts)
+        return replace(overlap_score(text, true), answer=answer)
 
     def _same_items(self, given: list[str], true: list[str]) -> bool:
         (given_numbers, given_texts), (true_numbers, true_texts) = _split(given), _split(true)

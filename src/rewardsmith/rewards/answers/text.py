@@ -9,7 +9,7 @@ from rewardsmith.core.records import Score, Task
 from rewardsmith.core.responses import Response
 from rewardsmith.core.text import excerpt
 from rewardsmith.rewards.answers.extraction import short_answer
-from rewardsmith.rewards.answers.overlap import bleu, rouge_l
+from rewardsmith.rewards.answers.overlap import overlap_score
 from rewardsmith.rewards.references import MULTIPLE, ListMeaning, holds_parts, reference_texts
 from rewardsmith.rewards.rules import NoAnswerError, RuleReward, read_decimal
 from rewardsmith.rewards.tags import tag_contents
@@ -98,10 +98,7 @@ class TextOverlapReward(RuleReward):
         true = reference_texts(task.column(self.column))
         if not (found := tag_contents(response.tagged, self.tag)):
             raise NoAnswerError(f"no {self.tag} tag")
-        text = found[-1]
-        parts = {"bleu": bleu(text, true), "rouge_l": max(rouge_l(text, each) for each in true)}
-        value = sum(parts.values()) / 2
-        return Score.of(value, answer=text, reason=f"the overlap is {value:.2f}", parts=parts)
+        return overlap_score(found[-1], true)
 
 
 def _matches(answer: str, parts: list[str], key: Callable[[str], Hashable]) -> bool:
@@ -111,13 +108,11 @@ def _matches(answer: str, parts: list[str], key: Callable[[str], Hashable]) -> b
 
 
 def _f1(answer: str, parts: list[str]) -> float:
-    texts = (answer, ", ".join(parts))
-    given, true = (
-        Counter(
-            word for item in (_items(text) if parts[1:] else [text]) for word in answer_words(item)
-        )
-        for text in texts
-    )
+    def counted(text: str) -> Counter[str]:
+        items = _items(text) if len(parts) > 1 else [text]
+        return Counter(word for item in items for word in answer_words(item))
+
+    given, true = counted(answer), counted(", ".join(parts))
     return 2 * (given & true).total() / (given.total() + true.total())
 
 

@@ -1,6 +1,5 @@
 """The `graph-omni` reward."""
 
-import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,6 +7,7 @@ from contextlib import suppress
 from rewardsmith.core.records import Score, Task
 from rewardsmith.core.responses import Response
 from rewardsmith.core.text import excerpt
+from rewardsmith.data.cells import decoded
 from rewardsmith.data.graphs import Graph
 from rewardsmith.rewards.answers.extraction import (
     only_answer,
@@ -72,15 +72,15 @@ class GraphOmniReward(RuleReward):
         if (kind := str(task.column("graph_task"))) not in _READERS:
             raise BadReferenceError(f"graph_task must be one of {', '.join(_READERS)}")
         read = _READERS[kind]
-        is_right = _on_graph(task, kind) if read is _nodes else _as_reference(task, read)
-        answer = _committed(response, read)
+        is_right = _graph_check(task, kind) if read is _nodes else _reference_check(task, read)
+        answer = _answer_in(response, read)
         right = is_right(answer)
         return Score.of(
             right, answer=excerpt(answer), reason="right" if right else f"a wrong {kind}"
         )
 
 
-def _committed(response: Response, read: Callable[[str], str]) -> str:
+def _answer_in(response: Response, read: Callable[[str], str]) -> str:
     def reading(text: str) -> str:
         text = _ENDS.sub("", text.casefold())
         if len(text) > MAX_BARE_ANSWER * 4 or _HEDGE.search(text):
@@ -96,7 +96,7 @@ def _committed(response: Response, read: Callable[[str], str]) -> str:
     return reading(stated_answer(response) if marked == response.answer.strip() else marked)
 
 
-def _as_reference(task: Task, read: Callable[[str], str]) -> Callable[[str], bool]:
+def _reference_check(task: Task, read: Callable[[str], str]) -> Callable[[str], bool]:
     try:
         reference = read(str(task.reference).casefold())
     except NoAnswerError as error:
@@ -104,15 +104,12 @@ def _as_reference(task: Task, read: Callable[[str], str]) -> Callable[[str], boo
     return lambda answer: answer == reference
 
 
-def _on_graph(task: Task, kind: str) -> Callable[[str], bool]:
-    """A spreadsheet holds every column as text."""
-    try:
+def _graph_check(task: Task, kind: str) -> Callable[[str], bool]:
+    """A check of a list of nodes against the row's graph."""
+    try:  # a spreadsheet holds every column as text
         size, start = (int(str(task.column(name))) for name in ("nodes", "start"))
         goal = int(str(task.column("goal"))) if kind == "shortest-path" else start
-        listed = task.column("edges")
-        edges = [
-            (int(a), int(b)) for a, b in (json.loads(listed) if isinstance(listed, str) else listed)
-        ]
+        edges = [(int(a), int(b)) for a, b in decoded(task.column("edges"))]
     except (TypeError, ValueError) as error:
         raise BadReferenceError(
             "the row needs nodes, edges, start and, for a path, goal"

@@ -11,6 +11,7 @@ from pydantic import PositiveInt
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.records import Score, Task
 from rewardsmith.core.responses import Response
+from rewardsmith.data.documents import read_text
 from rewardsmith.rewards.references import reference_texts
 from rewardsmith.rewards.rules import BadReferenceError, NoAnswerError, RuleReward
 
@@ -75,10 +76,4 @@ class QuotingReward(RuleReward):
 
 def _documents(corpus: Path) -> Iterator[str]:
     files = [*corpus.rglob("*.txt"), *corpus.rglob("*.md")] if corpus.is_dir() else [corpus]
-    for path in files:
-        try:
-            yield path.read_text(encoding="utf-8-sig")
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from error
-        except UnicodeError as error:
-            raise InputError(f"{path} is not UTF-8 text") from error
+    return map(read_text, files)

@@ -1,8 +1,8 @@
 """The `optimization` reward."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -13,6 +13,7 @@ from rewardsmith.core.records import Rollout, Score, Task
 from rewardsmith.core.responses import read_response
 from rewardsmith.core.settings import Seconds
 from rewardsmith.core.text import excerpt
+from rewardsmith.data.cells import decoded
 from rewardsmith.rewards.fences import PYTHON, program_in
 from rewardsmith.rewards.rules import read_decimal
 from rewardsmith.rewards.sandboxed import Count, SandboxedReward
@@ -88,7 +89,7 @@ class OptimizationReward(SandboxedReward):
             accurate, reason = self._compare(solution, optimum)
             parts = {"accuracy": float(accurate), "execution": 1.0}
         if self.stage == 1:
-            parts["format"] = _format(response.tagged) / 2
+            parts["format"] = _format_score(response.tagged) / 2
         else:
             parts["variables"] = accurate * _share_found(variables, solution.variables)
         value = sum(parts.values())
@@ -125,11 +126,10 @@ def _read_optimum(reference: object) -> float | None:
 
 
 def _read_variables(column: Any) -> list[float]:
-    try:
-        listed = json.loads(column) if isinstance(column, str) else column
-        return [float(value) for value in listed]
-    except (TypeError, ValueError):
-        raise ValueError("stage 2 needs a list of numbers in the column 'variables'") from None
+    if not isinstance(listed := decoded(column), str):
+        with suppress(TypeError, ValueError):
+            return [float(value) for value in listed]
+    raise ValueError("stage 2 needs a list of numbers in the column 'variables'")
 
 
 def _share_found(wanted: Sequence[float], found: Sequence[float]) -> float:
@@ -139,7 +139,7 @@ def _share_found(wanted: Sequence[float], found: Sequence[float]) -> float:
     return (wanted_counts & found_counts).total() / len(wanted) if wanted else 0.0
 
 
-def _format(response: str) -> float:
+def _format_score(response: str) -> float:
     """2, less a deduction for each tag that is not there once and for each broken rule of order."""
     deduction = 0.0
     opens, closes = {}, {}

@@ -1,6 +1,5 @@
 """The `logic` reward."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,13 +11,13 @@ from rewardsmith.core.records import Rollout, Score, Task
 from rewardsmith.core.responses import read_response
 from rewardsmith.core.reward import PointwiseReward
 from rewardsmith.core.text import excerpt
+from rewardsmith.data.cells import decoded
 from rewardsmith.rewards.solvers.logic.steps import ProofStep, read_steps
 
 if TYPE_CHECKING:
     from rewardsmith.rewards.solvers.logic.argument import Argument
 
 MAX_CITATIONS = 3
-_QUOTED = re.compile(r"""["']([^"']*)["']""")
 
 
 @dataclass(kw_only=True)
@@ -33,10 +32,10 @@ class LogicReward(PointwiseReward):
     max_steps: PositiveInt = 100
     rlimit: Annotated[int, Field(ge=1, lt=2**32)] = 100_000
 
+    columns = frozenset({"premises", "hypothesis"})
+
     def __post_init__(self) -> None:
         require("z3", extra="logic")
-
-    columns = frozenset({"premises", "hypothesis"})
 
     def judge(self, task: Task, rollout: Rollout) -> Score:
         from rewardsmith.rewards.solvers.logic.argument import Argument, FormulaError
@@ -76,7 +75,7 @@ class LogicReward(PointwiseReward):
 
 
 def _listed(premises: Any) -> list[str]:
-    """A spreadsheet's cell holds one premise to a line, or a list of quoted ones."""
-    if isinstance(premises, str):
-        return _QUOTED.findall(premises) or [line for line in premises.splitlines() if line.strip()]
+    """A spreadsheet's cell holds one premise to a line, or spells a list."""
+    if isinstance(premises := decoded(premises), str):
+        return [line for line in premises.splitlines() if line.strip()]
     return [str(premise) for premise in premises]

@@ -5,7 +5,6 @@ each of them works, and gives what it would give on one machine.
 """
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, chdir, closing, contextmanager, nullcontext
@@ -18,6 +17,8 @@ import ray
 import torch
 
 from rewardsmith.core.given import GIVEN_IN_PYTHON
+from rewardsmith.core.grouping import group_by
+from rewardsmith.core.names import absolute_if_folder
 from rewardsmith.core.records import Group, Rollout, Score
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.sampling import Request, Sampler
@@ -41,7 +42,7 @@ def open_workers(
 ) -> Iterator["RayEngine"]:
     name = policy.settings.name
     # A worker has its own working directory, and would take a relative folder for a hub name.
-    place = str(Path(name).absolute()) if Path(name).is_dir() else name
+    place = absolute_if_folder(name)
     processor = policy.codec.processor
     given = processor and not isinstance(processor.source, str) and processor.source
     spec = WorkerSpec(
@@ -137,9 +138,8 @@ class _PooledReward(Reward):
 
     def score_groups(self, groups: Sequence[Group]) -> list[list[Score]]:
         """Linked groups go to the same worker, since a reward may compare them."""
-        family_of, places = families(groups), defaultdict(list)
-        for place, group in enumerate(groups):
-            places[family_of[group.id]].append(place)
+        family_of = families(groups)
+        places = group_by(range(len(groups)), lambda place: family_of[groups[place].id])
         shards = [list(chain(*share)) for share in _shares(list(places.values()), self.count)]
         jobs = [([groups[place] for place in share], self.step) for share in shards]
         scores = dict(zip(chain(*shards), chain(*self.pool.map("score", jobs)), strict=True))

@@ -13,6 +13,7 @@ from transformers.utils import cached_file
 
 from rewardsmith.core.errors import InputError, describe, require
 from rewardsmith.models.layers import decoder_of, frozen_parts, routers_of, towers_of
+from rewardsmith.models.seeding import seeded
 from rewardsmith.models.settings import LoraSettings, ModelSettings
 
 # An adapter has learned to suit its base as that was rounded, which PEFT does not record.
@@ -28,13 +29,12 @@ def commit_of(model: Any) -> str | None:
     return getattr(model, "hub_commit", None)
 
 
-def add_lora(model: Any, of_model: ModelSettings, seed: int, *, anywhere: bool = False) -> Any:
+def add_lora(model: Any, settings: ModelSettings, seed: int, *, anywhere: bool = False) -> Any:
     """With `anywhere`, PEFT alone reads the targets, and may adapt towers and routers."""
-    settings = of_model.lora
-    chosen: dict[str, Any] = {"target_modules": settings.targets}
+    chosen: dict[str, Any] = {"target_modules": settings.lora.targets}
     if not anywhere:
-        chosen = _targets(model, settings, frozen_parts(model, of_model.train_towers))
-    return adapt(model, settings, seed, task_type="CAUSAL_LM", **chosen)
+        chosen = _targets(model, settings.lora, frozen_parts(model, settings.train_towers))
+    return adapt(model, settings.lora, seed, task_type="CAUSAL_LM", **chosen)
 
 
 def adapt(model: Any, settings: LoraSettings, seed: int, **chosen: Any) -> Any:
@@ -42,8 +42,7 @@ def adapt(model: Any, settings: LoraSettings, seed: int, **chosen: Any) -> Any:
     from peft import LoraConfig, get_peft_model
 
     config = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, **chosen)
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
+    with seeded(seed):
         try:
             adapted = get_peft_model(model, config, revision=commit_of(model))
         except ValueError as error:

@@ -23,6 +23,7 @@ from rewardsmith.core.prompts import (
 from rewardsmith.core.reasoning import opened_by
 from rewardsmith.core.records import Call, Message, Prompt, Rollout, TokenIds
 from rewardsmith.core.responses import is_marker, rollout_of_messages, split_response
+from rewardsmith.core.sampling import Request
 from rewardsmith.models.chat_template import QUESTION, ChatTemplate
 from rewardsmith.models.processor import Processor
 from rewardsmith.models.settings import ModelSettings
@@ -131,6 +132,11 @@ class Codec:
     def room_after(self, prompt_ids: TokenIds, wanted: int) -> int:
         """How many of the wanted new tokens fit in the context."""
         return min(wanted, self.context_length - len(prompt_ids)) if self.context_length else wanted
+
+    def fitted(self, request: Request) -> Request:
+        """The request, for no more tokens than fit in the context. That may be none."""
+        room = self.room_after(request.prompt_ids, request.max_new_tokens)
+        return replace(request, max_new_tokens=max(room, 0))
 
     def markers(self) -> list[str]:
         """The texts that encode as control tokens, such as `<|im_end|>` and `</tool_response>`."""

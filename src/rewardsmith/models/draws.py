@@ -15,6 +15,7 @@ from rewardsmith.core.sampling import Request
 from rewardsmith.models.codec import Codec
 from rewardsmith.models.logprobs import slice_size
 from rewardsmith.models.packing import to_device
+from rewardsmith.models.seeding import generator_of
 
 _USUAL_NUCLEUS = 256  # tokens that most often hold top_p, which spares sorting the vocabulary
 _SECTION = 128  # tokens; a draw finds its section first, and then its token in that
@@ -46,7 +47,7 @@ class Draws:
     def uniforms(self, request: int, count: int) -> list[float]:
         """For the request's next tokens. They lie in (0, 1], so no impossible token is drawn."""
         if request not in self._uniforms:
-            generator = torch.Generator().manual_seed(self.requests[request].seed)
+            generator = generator_of(self.requests[request].seed)
             stream = torch.rand(self.room(request), generator=generator, dtype=torch.float32)
             self._uniforms[request] = (1 - stream).numpy()
         done = len(self.tokens[request])

@@ -83,11 +83,9 @@ def recomputed_activations(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def attending_by(decoder: Any, implementation: str) -> Iterator[None]:
-    """Towers keep their own attention."""
-    original, decoder.config._attn_implementation = (
-        decoder.config._attn_implementation,
-        implementation,
-    )
+    """Within this, the decoder attends by that implementation. Towers keep their own."""
+    original = decoder.config._attn_implementation
+    decoder.config._attn_implementation = implementation
     try:
         yield
     finally:

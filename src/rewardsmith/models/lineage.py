@@ -13,6 +13,7 @@ from transformers import GenerationConfig
 from transformers.utils import cached_file
 
 from rewardsmith.core.errors import InputError
+from rewardsmith.core.names import absolute_if_folder
 from rewardsmith.core.settings import name_and_options
 from rewardsmith.models.diffusion.sources import PipelineSource
 from rewardsmith.models.loading import ModelSource, model_source
@@ -33,17 +34,16 @@ def original_of(source: Source, seen: frozenset[Path] = frozenset()) -> Original
     for place in places:
         if place and (lineage := Lineage.read(place)):
             return lineage.original
+    original = Original(name, source.base.revision, _precision_of(source), {})
     if not isinstance(source, ModelSource):  # a diffusion model
-        return Original(name, source.base.revision, _precision_of(source), {})
+        return original
     # Version 0.1 kept no record, but a run's settings name the model that it began with.
     if name and (run := RunFolder.around(name)) and run.path not in seen:
         with suppress(InputError):  # that model has gone
             earlier, _ = name_and_options(run.settings()["model"])
             return original_of(model_source(ModelSettings(name=earlier)), seen | {run.path})
-    original = Original(name, source.base_options["revision"], _precision_of(source), {})
-    generation = source.generation
-    if isinstance(generation, GenerationConfig):
-        return replace(original, generation=generation.to_diff_dict())
+    if isinstance(source.generation, GenerationConfig):
+        return replace(original, generation=source.generation.to_diff_dict())
     return original
 
 
@@ -76,5 +76,5 @@ def _start_of(source: Source) -> dict[str, Any]:
     name, weights = source.base_name, source.loaded.parameters()
     is_whole = not source.uses_adapter and all(weight.requires_grad for weight in weights)
     if name and is_whole and source.codec.tokenizer.name_or_path == name:
-        return {"name": str(Path(name).absolute()) if Path(name).is_dir() else name}
+        return {"name": absolute_if_folder(name)}
     return {}

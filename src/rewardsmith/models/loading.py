@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from safetensors import safe_open
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MULTIMODAL_LM_MAPPING,
@@ -45,23 +44,46 @@ from rewardsmith.models.local import LocalPolicy
 from rewardsmith.models.optimizer import default_learning_rate
 from rewardsmith.models.preamble import template_to_use
 from rewardsmith.models.processor import Processor
-from rewardsmith.models.saving import note_unused, trained_weights
+from rewardsmith.models.saving import load_trained_weights, note_unused, trained_weights
 from rewardsmith.models.settings import ModelSettings
 from rewardsmith.runs.saved_models import base_of_checkpoint, is_checkpoint, locate_model
 
 
 @dataclass(frozen=True)
-class ModelSource:
-    """All of a model but its weights, unless the user has handed those over already."""
+class Location:
+    """Where the weights of a model of any kind are to come from."""
 
     settings: ModelSettings
     hardware: Hardware
+    adapter_base: ModelSettings | None  # if the settings name an adapter
+    checkpoint: Path | None  # holds the weights that had trained
+    loaded: Any  # the model itself, if it was given in Python
+
+    @property
+    def base(self) -> ModelSettings:
+        """The model under any adapter."""
+        return self.adapter_base or self.settings
+
+    @property
+    def base_name(self) -> str:
+        return self.base.name if self.loaded is None else str(self.loaded.name_or_path or "")
+
+    @property
+    def uses_adapter(self) -> bool:
+        return bool(self.adapter_base or has_adapter(self.loaded) or self.settings.lora.rank)
+
+    def for_checkpoint(self, checkpoint: Path | None) -> Self:
+        """The source of a model that this checkpoint's weights fit."""
+        return self
+
+
+@dataclass(frozen=True)
+class ModelSource(Location):
+    """All of a causal language model but its weights, unless the user has handed those over."""
+
     config: Any
     generation: Any
     codec: Codec
-    adapter_base: ModelSettings | None
-    checkpoint: Path | None  # holds the weights that had trained
-    loaded: Any
     quantization: Any  # to be applied as the weights load
     trained: Sequence[str] = ()  # the names of the weights in a checkpoint that is to be loaded
     dequantizes: bool = False  # 4-bit weights become the floats that they stand for
@@ -77,27 +99,12 @@ class ModelSource:
         return replace(self, trained=trained_weights(checkpoint)) if checkpoint else self
 
     @property
-    def base_name(self) -> str:
-        """That of the model under any adapter."""
-        if self.loaded is not None:
-            return str(self.config.name_or_path)
-        return (self.adapter_base or self.settings).name
-
-    @property
-    def base_options(self) -> dict[str, Any]:
-        return (self.adapter_base or self.settings).hub_options
-
-    @property
-    def uses_adapter(self) -> bool:
-        return bool(self.adapter_base or has_adapter(self.loaded) or self.settings.lora.rank)
-
-    @property
     def is_quantized(self) -> bool:
         return self.quantization is not None or is_quantized(self.config)
 
     @property
     def learning_rate(self) -> float:
-        """The default."""
+        """For a run that sets none."""
         return default_learning_rate(self.config, self.uses_adapter)
 
     def check_trainable(self) -> None:
@@ -132,25 +139,22 @@ class ModelSource:
         return any(path in f".{name}" for path in paths for name in self.trained)
 
     def _read_weights(self) -> Any:
-        name, is_frozen = (
-            self.settings.name,
-            self.is_frozen or self.uses_adapter or self.is_quantized,
-        )
+        is_frozen = self.is_frozen or self.uses_adapter or self.is_quantized
         quantization = self.quantization or unpacking(self.config)
         options = {"quantization_config": quantization} if quantization else {}
-        with reading(name, "weights"):
+        with reading(self.settings.name, "weights"):
             model, report = self.model_class().from_pretrained(
                 self.base_name,
                 dtype=self.hardware.dtype if is_frozen else torch.float32,
                 # Quantized layer by layer on its device, a model never has to fit there in full.
                 device_map={"": str(self.hardware.device)} if self.is_quantized else None,
-                **self.base_options,
+                **self.base.hub_options,
                 use_kernels=False,  # on a GPU it would fetch kernels that are meant for inference
                 output_loading_info=True,
                 **options,
             )
             note_unused(model, report["unexpected_keys"])
-            model.hub_commit = self.base_options["revision"]
+            model.hub_commit = self.base.revision
             if self.dequantizes and self.is_quantized:
                 model = model.dequantize()
             return load_adapter(model, self.settings) if self.adapter_base else model
@@ -166,9 +170,8 @@ class ModelSource:
         if names := adapted_weights(self.settings) if self.adapter_base else self.trained:
             whole = any("language_model." in name for name in names)
         else:
-            whole = MODEL_FOR_CAUSAL_LM_MAPPING[kind].__name__ not in (
-                self.config.architectures or ()
-            )
+            saved_as = self.config.architectures or ()
+            whole = MODEL_FOR_CAUSAL_LM_MAPPING[kind].__name__ not in saved_as
         return AutoModelForMultimodalLM if whole else AutoModelForCausalLM
 
 
@@ -184,17 +187,8 @@ def model_source(settings: ModelSettings, loaded: Any = None, tokenizer: Any = N
     base = adapter_base or settings.model_copy(update={"name": config.name_or_path})
     codec = open_codec(settings, base, config, generation, tokenizer)
     quantization = choose_quantization(settings, config, is_adapter=adapter_base is not None)
-    return ModelSource(
-        settings,
-        hardware,
-        config,
-        generation,
-        codec,
-        adapter_base,
-        checkpoint,
-        loaded,
-        quantization,
-    ).for_checkpoint(checkpoint)
+    where = settings, hardware, adapter_base, checkpoint, loaded
+    return ModelSource(*where, config, generation, codec, quantization).for_checkpoint(checkpoint)
 
 
 def open_codec(
@@ -206,10 +200,10 @@ def open_codec(
         return settings if Path(settings.name, file).is_file() else base
 
     given = tokenizer if isinstance(tokenizer, ProcessorMixin) else None
-    if given or tokenizer is None:
-        tokenizer = (
-            given.tokenizer if given else _read_tokenizer(holder_of("tokenizer_config.json"))
-        )
+    if given:
+        tokenizer = given.tokenizer
+    elif tokenizer is None:
+        tokenizer = _read_tokenizer(holder_of("tokenizer_config.json"))
     if isinstance(settings.chat_template, str):
         tokenizer = copy.copy(tokenizer)  # it may be the user's own
         tokenizer.chat_template = settings.chat_template
@@ -254,15 +248,8 @@ def place(model: Any, hardware: Hardware, checkpoint: Path | None) -> None:
         if weight.requires_grad or hardware.dtype == torch.float32:
             weight.data = weight.data.float()
     if checkpoint:
-        _restore(model, checkpoint)
-
-
-def _restore(model: Any, checkpoint: Path) -> None:
-    """The file holds the optimiser's state too, which is never read."""
-    path, weights = checkpoint / "policy.safetensors", dict(model.named_parameters())
-    with reading(str(checkpoint), "weights"), safe_open(path, "pt") as stored:
-        for key in (key for key in stored.keys() if key.startswith("weight/")):  # noqa: SIM118
-            weights[key.removeprefix("weight/")].data.copy_(stored.get_tensor(key))
+        with reading(str(checkpoint), "weights"):
+            load_trained_weights(model, checkpoint)
 
 
 def _holds_floats(weight: torch.Tensor) -> bool:
@@ -331,11 +318,11 @@ def _has_tower(config: Any) -> bool:
     return type(config) in MODEL_FOR_MULTIMODAL_LM_MAPPING and not config.is_encoder_decoder
 
 
-def _read_tokenizer(place: ModelSettings) -> Any:
-    if not place.name:
+def _read_tokenizer(holder: ModelSettings) -> Any:
+    if not holder.name:
         raise InputError("this model was not loaded from a name, so pass its tokenizer too")
-    tokenizer = pretrained(AutoTokenizer, place, "tokenizer")
-    tokenizer.chat_template = template_to_use(tokenizer.chat_template, place.name)
+    tokenizer = pretrained(AutoTokenizer, holder, "tokenizer")
+    tokenizer.chat_template = template_to_use(tokenizer.chat_template, holder.name)
     return tokenizer
 
 
@@ -347,6 +334,7 @@ def _stop_ids(tokenizer: Any, generation: Any) -> frozenset[int]:
 
 @contextmanager
 def reading(name: str, what: str) -> Iterator[None]:
+    """Any failure within this becomes an `InputError` that names the model and the part."""
     try:
         yield
     except Exception as error:

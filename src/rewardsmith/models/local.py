@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from rewardsmith.core.grouping import chunked
+from rewardsmith.core.grouping import chunked, map_in_order
 from rewardsmith.core.media_tokens import MediaToken, has_media
 from rewardsmith.core.records import Rollout, TokenIds
 from rewardsmith.core.sampling import Continuation, Reading, Request
@@ -20,18 +21,18 @@ from rewardsmith.models.backends.cpu.backend import CpuBackend
 from rewardsmith.models.codec import Codec
 from rewardsmith.models.draws import Draws
 from rewardsmith.models.hardware import Hardware
-from rewardsmith.models.layers import base_of, pointing_at, recomputed_activations
+from rewardsmith.models.layers import base_of, recomputed_activations
 from rewardsmith.models.logprobs import Head
 from rewardsmith.models.mixture import Mixture
 from rewardsmith.models.packing import Written, micro_batches
-from rewardsmith.models.policy import BatchReader, Policy
+from rewardsmith.models.policy import BatchReader, LocalActor, Policy
 from rewardsmith.models.settings import ModelSettings
 from rewardsmith.models.towers import Towers
 
 T = TypeVar("T")
 
 
-class LocalPolicy(Policy):
+class LocalPolicy(LocalActor, Policy):
     def __init__(
         self,
         model: Any,
@@ -40,10 +41,8 @@ class LocalPolicy(Policy):
         settings: ModelSettings,
         usage: Counter[str] | None = None,
     ):
-        self.model = model.eval()  # dropout would make the trained policy differ from the sampled
-        self.codec, self.hardware, self.settings = codec, hardware, settings
-        self.usage = Counter() if usage is None else usage
-        self.trainable = {name: w for name, w in model.named_parameters() if w.requires_grad}
+        super().__init__(model, hardware, settings)
+        self.codec, self.usage = codec, self.usage if usage is None else usage
         self.mixture = Mixture(base_of(model), settings.router_aux_loss_coef)
         towers = Towers(base_of(model), codec.processor, hardware, self.usage)
         self._backend = self._uncached = choose_backend(
@@ -75,14 +74,11 @@ class LocalPolicy(Policy):
         )
 
     def sample(self, requests: Sequence[Request]) -> list[Rollout]:
-        fitted = [
-            replace(r, max_new_tokens=self.codec.room_after(r.prompt_ids, r.max_new_tokens))
-            for r in requests
-        ]
+        fitted = [*map(self.codec.fitted, requests)]
         rollouts = {
             index: replace(self.written(r.prompt_ids, ()), stop_reason="length", token_limit=0)
             for index, r in enumerate(fitted)
-            if r.max_new_tokens <= 0
+            if not r.max_new_tokens
         }
         if wanting := [index for index in range(len(fitted)) if index not in rollouts]:
             draws = Draws([fitted[index] for index in wanting], self.codec, self.hardware.device)
@@ -93,14 +89,14 @@ class LocalPolicy(Policy):
         return [rollouts[index] for index in range(len(requests))]
 
     def likeliest(self, prefixes: Sequence[TokenIds], count: int) -> list[list[tuple[int, float]]]:
-        found: dict[int, list[tuple[int, float]]] = {}
+        def top(batch: list[TokenIds]) -> list[list[tuple[int, float]]]:
+            logprobs = self._backend.next_logits(batch).float().log_softmax(-1)
+            values, tokens = logprobs.topk(min(count, logprobs.shape[-1]))
+            rows = zip(tokens.tolist(), values.tolist(), strict=True)
+            return [list(zip(*row, strict=True)) for row in rows]
+
         with torch.no_grad(), self._active(), self.hardware.autocast():
-            for batch in self._prefix_batches(prefixes):
-                logits = self._backend.next_logits([prefixes[index] for index in batch])
-                top = logits.float().log_softmax(-1).topk(min(count, logits.shape[-1]))
-                for index, tokens, logprobs in zip(batch, top.indices, top.values, strict=True):
-                    found[index] = list(zip(tokens.tolist(), logprobs.tolist(), strict=True))
-        return [found[index] for index in range(len(prefixes))]
+            return map_in_order(top, prefixes, self._prefix_batches(prefixes))
 
     def forward(
         self, rollouts: Sequence[Written], temperature: float, readings: Sequence[Reading]
@@ -126,7 +122,7 @@ class LocalPolicy(Policy):
     def differentiable(self) -> Iterator[None]:
         recomputes = self.settings.gradient_checkpointing
         saving_memory = recomputed_activations(self.model) if recomputes else nullcontext()
-        with torch.enable_grad(), self._active(), saving_memory:
+        with super().differentiable(), saving_memory:
             yield
 
     def accumulate(
@@ -143,27 +139,20 @@ class LocalPolicy(Policy):
         return [*map(add_gradient, micro_batches(rollouts, budget, whole_groups=whole_groups))]
 
     def map_batches(self, rollouts: Sequence[Written], read: BatchReader[T]) -> list[T]:
-        found: dict[int, T] = {}
+        batches = micro_batches(rollouts, self.hardware.micro_batch_tokens)
         with torch.no_grad(), self._active():
-            for rows in micro_batches(rollouts, self.hardware.micro_batch_tokens):
-                found.update(zip(rows, read(self, [rollouts[row] for row in rows]), strict=True))
-        return [found[index] for index in range(len(rollouts))]
+            return map_in_order(partial(read, self), rollouts, batches)
 
     def frozen(self, *, is_reference: bool = False) -> Self:
         self._has_reference |= is_reference
-        twin = copy.copy(self)
-        twin.frozen_weights, twin.version, twin._backend = self.snapshot(), -1, self._uncached
+        twin = super().frozen()
+        twin._backend = self._uncached
         return twin
 
     def clone(self) -> "LocalPolicy":
         frozen = {id(w): w for w in self.model.parameters() if not w.requires_grad}
         model = copy.deepcopy(self.model, frozen)  # under LoRA the two share their base
         return LocalPolicy(model, self.codec, self.hardware, self.settings, self.usage)
-
-    def snapshot(self) -> dict[str, Tensor]:
-        """A copy of the weights that train. With LoRA, that is only the adapter."""
-        weights = self.frozen_weights or self.trainable
-        return {name: weight.detach().clone() for name, weight in weights.items()}
 
     @contextmanager
     def _using(self, backend: Backend) -> Iterator[None]:
@@ -177,7 +166,7 @@ class LocalPolicy(Policy):
     def _active(self) -> Iterator[None]:
         was_frozen, self.mixture.is_frozen = self.mixture.is_frozen, bool(self.frozen_weights)
         try:
-            with pointing_at(self.trainable, self.frozen_weights or {}), self._backend.active():
+            with super()._active(), self._backend.active():
                 yield
         finally:
             self.mixture.is_frozen = was_frozen

@@ -11,11 +11,11 @@ from transformers.utils import cached_file
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.settings import validate
 from rewardsmith.models.diffusion.networks import NETWORKS
-from rewardsmith.models.diffusion.sources import Location, MaskedSource, PipelineSource
+from rewardsmith.models.diffusion.sources import MaskedSource, PipelineSource
 from rewardsmith.models.hardware import choose_hardware
 from rewardsmith.models.kinds import KIND, diffusion_kind
 from rewardsmith.models.layers import base_of
-from rewardsmith.models.loading import ModelSource, base_of_adapter, locate, model_source
+from rewardsmith.models.loading import Location, ModelSource, base_of_adapter, locate, model_source
 from rewardsmith.models.policy import Actor
 from rewardsmith.models.settings import ModelSettings
 

@@ -1,6 +1,7 @@
 """Lays sequences out so that every prefix they share is computed once."""
 
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -89,5 +90,5 @@ def micro_batches(
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    differences = (t for t, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))
+    """Of their common prefix."""
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))

@@ -4,10 +4,11 @@
 several. The actors of `models/diffusion/` denoise instead.
 """
 
+import copy
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
@@ -20,6 +21,7 @@ from rewardsmith.core.sampling import LanguageModel, Model, Reading
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.models.codec import Codec
 from rewardsmith.models.hardware import Hardware
+from rewardsmith.models.layers import pointing_at
 from rewardsmith.models.logprobs import Head
 from rewardsmith.models.mixture import Mixture
 from rewardsmith.models.packing import Written, model_input
@@ -135,6 +137,34 @@ class Actor(Model, Trainable):
         return derive_seed(*(weight.flatten()[:16].tolist() for weight in weights))
 
 
+class LocalActor(Actor):
+    """An actor that holds its model in this process. Its frozen copies share that model."""
+
+    def __init__(self, model: Any, hardware: Hardware, settings: ModelSettings) -> None:
+        self.model = model.eval()  # dropout would make the trained policy differ from the sampled
+        self.hardware, self.settings, self.usage = hardware, settings, Counter()
+        self.trainable = {name: w for name, w in model.named_parameters() if w.requires_grad}
+
+    @contextmanager
+    def differentiable(self) -> Iterator[None]:
+        with torch.enable_grad(), self._active():
+            yield
+
+    def frozen(self, *, is_reference: bool = False) -> Self:
+        twin = copy.copy(self)
+        twin.frozen_weights, twin.version = self.snapshot(), -1
+        return twin
+
+    def snapshot(self) -> dict[str, Tensor]:
+        """A copy of the weights that train. With LoRA, that is only the adapter."""
+        weights = self.frozen_weights or self.trainable
+        return {name: weight.detach().clone() for name, weight in weights.items()}
+
+    def _active(self) -> AbstractContextManager[None]:
+        """Within this, the model computes with this actor's weights."""
+        return pointing_at(self.trainable, self.frozen_weights or {})
+
+
 class Policy(Actor, LanguageModel):
     """An actor that writes tokens from left to right."""
 
@@ -187,9 +217,8 @@ class Policy(Actor, LanguageModel):
         width = max((len(rollout.token_ids) for rollout in rollouts), default=0)
         table = torch.zeros(len(readings), len(rollouts), width, dtype=torch.float32)
         rows = [n for n, r in enumerate(rollouts) if r.token_ids and (needed is None or needed[n])]
-        for row, found in zip(
-            rows, self.map_batches([rollouts[n] for n in rows], read), strict=True
-        ):
+        by_row = self.map_batches([rollouts[n] for n in rows], read)
+        for row, found in zip(rows, by_row, strict=True):
             table[:, row, : found.shape[-1]] = found
         return table
 

@@ -18,6 +18,7 @@ from rewardsmith.core.codecs import image_size
 from rewardsmith.core.content import Media, MediaKind
 from rewardsmith.core.errors import InputError, describe
 from rewardsmith.core.media_tokens import MediaToken
+from rewardsmith.core.names import absolute_if_folder
 from rewardsmith.core.records import TokenIds
 from rewardsmith.models.preamble import template_to_use
 from rewardsmith.models.settings import ModelSettings
@@ -41,8 +42,8 @@ class Processor:
     def __init__(self, config: Any, tokenizer: Any, settings: ModelSettings, source: Any) -> None:
         """`source` is a name to load the processor from, or the processor."""
         self._config, self._tokenizer, self._settings = config, tokenizer, settings
-        is_folder = isinstance(source, str) and source and Path(source).is_dir()
-        self.source: Any = str(Path(source).absolute()) if is_folder else source  # it is read later
+        # It is read later, perhaps from another working directory.
+        self.source: Any = absolute_if_folder(source) if isinstance(source, str) else source
         self.placeholder_ids: dict[MediaKind, int] = {
             kind: token
             for kind, tower in _TOWER_CONFIGS.items()

@@ -122,9 +122,21 @@ def trained_weights(checkpoint: Path) -> list[str]:
     """The names of the policy's weights in a checkpoint."""
     try:
         with safe_open(checkpoint / "policy.safetensors", "pt") as stored:
-            keys = stored.keys()
+            return _weight_names(stored)
     except (OSError, SafetensorError):  # reported when it loads
         return []
+
+
+def load_trained_weights(model: Any, checkpoint: Path) -> None:
+    """The file holds the optimiser's state too, which is never read."""
+    weights = dict(model.named_parameters())
+    with safe_open(checkpoint / "policy.safetensors", "pt") as stored:
+        for name in _weight_names(stored):
+            weights[name].data.copy_(stored.get_tensor(f"weight/{name}"))
+
+
+def _weight_names(stored: Any) -> list[str]:
+    keys = stored.keys()
     return [key.removeprefix("weight/") for key in keys if key.startswith("weight/")]
 
 

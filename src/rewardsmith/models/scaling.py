@@ -12,6 +12,10 @@ from rewardsmith.models.layers import replaced
 _SMALL, _LARGE = 2.0**-12, 2.0**20
 
 
+def soft_cap(scores: Tensor, cap: float | None) -> Tensor:
+    return scores if cap is None else torch.tanh(scores / cap) * cap
+
+
 @dataclass(frozen=True)
 class Scaling:
     """cap · tanh(scale · x / cap), or scale · x where there is no cap."""
@@ -20,8 +24,7 @@ class Scaling:
     cap: float | None = None
 
     def __call__(self, products: Tensor) -> Tensor:
-        scaled = products if self.scale == 1 else products * self.scale
-        return scaled if self.cap is None else torch.tanh(scaled / self.cap) * self.cap
+        return soft_cap(products if self.scale == 1 else products * self.scale, self.cap)
 
     @classmethod
     def of(cls, model: Any, hardware: Hardware) -> Self:

@@ -58,11 +58,8 @@ def open_vllm(
     workload: Workload,
     connect: Callable[[EngineSettings, Policy, Path], Vllm] = connect,
 ) -> Iterator["VllmEngine"]:
-    table, tasks, temperature = (
-        settings.server or settings.vllm,
-        workload.tasks,
-        workload.temperature,
-    )
+    table = settings.server or settings.vllm
+    tasks, temperature = workload.tasks, workload.temperature
     assert table
     check_tasks(tasks)
     limit = min(workload.max_new_tokens, _PROBE_TOKENS)
@@ -162,11 +159,7 @@ class VllmEngine(Engine):
     def _sample(self, requests: Sequence[Request]) -> list[Rollout]:
         if any(has_media(request.prompt_ids) for request in requests):  # from a tool
             raise InputError(_NO_MEDIA)
-        room = self._codec.room_after
-        fitted = [
-            replace(r, max_new_tokens=max(0, room(r.prompt_ids, r.max_new_tokens)))
-            for r in requests
-        ]
+        fitted = [*map(self._codec.fitted, requests)]
         choices = self.vllm.complete([request for request in fitted if request.max_new_tokens])
         self._check_vocabulary(choices)
         found = iter(choices)

@@ -1,13 +1,11 @@
-"""What the actors that denoise share: frozen copies, and gradients taken a few passes at a time.
+"""What the actors that denoise share: log-probs and gradients, taken a few passes at a time.
 
 A causal model reads all of a response's decisions in one pass. Here each step needs its own.
 """
 
-import copy
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 import torch
@@ -19,9 +17,8 @@ from rewardsmith.core.errors import InputError
 from rewardsmith.core.records import Rollout
 from rewardsmith.core.sampling import LEFT_TO_RIGHT, Reading
 from rewardsmith.models.hardware import Hardware
-from rewardsmith.models.layers import pointing_at
 from rewardsmith.models.packing import Written
-from rewardsmith.models.policy import Actor, Policy
+from rewardsmith.models.policy import LocalActor, Policy
 from rewardsmith.models.settings import DiffusionSettings, ModelSettings
 
 T = TypeVar("T")
@@ -35,15 +32,12 @@ class Piece(NamedTuple):
     read: Callable[[], Tensor]  # [readings, decisions]
 
 
-class DenoisingActor(Actor, Denoiser):
+class DenoisingActor(LocalActor, Denoiser):
     """A subclass samples, and says which passes read a rollout's `trace`."""
 
     def __init__(self, model: Any, hardware: Hardware, settings: ModelSettings) -> None:
-        self.model = model.eval()  # dropout would make the trained policy differ from the sampled
-        self.hardware, self.settings = hardware, settings
+        super().__init__(model, hardware, settings)
         self.options = settings.diffusion or DiffusionSettings()
-        self.usage = Counter()
-        self.trainable = {name: w for name, w in model.named_parameters() if w.requires_grad}
         self._reference: Self | None = None
         self._is_fixed = False
 
@@ -132,11 +126,6 @@ class DenoisingActor(Actor, Denoiser):
         return [add_gradient([*range(len(rollouts))])] if rollouts else []
 
     @contextmanager
-    def differentiable(self) -> Iterator[None]:
-        with torch.enable_grad(), self._active():
-            yield
-
-    @contextmanager
     def fixed_weights(self) -> Iterator[None]:
         self._is_fixed = True
         try:
@@ -145,9 +134,8 @@ class DenoisingActor(Actor, Denoiser):
             self._is_fixed = False
 
     def frozen(self, *, is_reference: bool = False) -> Self:
-        twin, weights = copy.copy(self), self.frozen_weights or self.trainable
-        twin.frozen_weights = {name: weight.detach().clone() for name, weight in weights.items()}
-        twin.version, twin._is_fixed = -1, False
+        twin = super().frozen()
+        twin._is_fixed = False
         self._reference = twin if is_reference else self._reference
         return twin
 
@@ -162,9 +150,6 @@ class DenoisingActor(Actor, Denoiser):
                 )
             raise AttributeError(name)
 
-    def _active(self) -> AbstractContextManager[None]:
-        return pointing_at(self.trainable, self.frozen_weights or {})
-
     def _table(self, rollouts: Sequence[Written], readings: Sequence[Reading]) -> Tensor:
         width = max((len(rollout.token_ids) for rollout in rollouts), default=0)
         return torch.zeros(len(readings), len(rollouts), width, device=self.hardware.device)
@@ -172,8 +157,3 @@ class DenoisingActor(Actor, Denoiser):
 
 def _sampled(rollouts: Sequence[Rollout]) -> Tensor:
     return pad_sequence([torch.tensor(each.logprobs) for each in rollouts], batch_first=True)
-
-
-def generator_of(seed: int) -> torch.Generator:
-    """On the CPU, so that a seed means the same on any device."""
-    return torch.Generator().manual_seed(seed)

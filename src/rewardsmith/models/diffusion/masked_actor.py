@@ -13,19 +13,20 @@ from torch import Tensor
 
 from rewardsmith.core.denoising import Advance
 from rewardsmith.core.errors import InputError
-from rewardsmith.core.grouping import batches
+from rewardsmith.core.grouping import batches, map_in_order
 from rewardsmith.core.records import Prompt, Rollout, TokenIds
 from rewardsmith.core.sampling import DENOISING, UNMASKING, VOCABULARY, Query, Reading
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.core.traits import Traits
 from rewardsmith.models.codec import Codec
-from rewardsmith.models.diffusion.actor import DenoisingActor, Piece, generator_of
+from rewardsmith.models.diffusion.actor import DenoisingActor, Piece
 from rewardsmith.models.diffusion.networks import DiffusionGemma, Masked
 from rewardsmith.models.hardware import Hardware
 from rewardsmith.models.layers import base_of
 from rewardsmith.models.logprobs import read_logits
 from rewardsmith.models.replies import encode_reply
 from rewardsmith.models.saving import save_weights
+from rewardsmith.models.seeding import generator_of
 from rewardsmith.models.settings import ModelSettings
 
 BLOCK_LENGTH = 32
@@ -106,13 +107,10 @@ class MaskedActor(DenoisingActor):
             sizes = len(prompts[n]), len(canvases[n].tokens)
             return *sizes, canvases[n].steps, asks[n].until, asks[n].query.temperature
 
-        found: dict[int, Rollout] = {}
-        budget = self.hardware.prefill_tokens
+        rows, budget = [*zip(asks, prompts, canvases, strict=True)], self.hardware.prefill_tokens
+        alike = batches(range(len(asks)), shape, lambda n: sum(shape(n)[:2]), budget)
         with torch.no_grad(), self._active():
-            for batch in batches(range(len(asks)), shape, lambda n: sum(shape(n)[:2]), budget):
-                rows = [(asks[n], prompts[n], canvases[n]) for n in batch]
-                found |= zip(batch, self._unmask(*zip(*rows, strict=True)), strict=True)
-        return [found[index] for index in range(len(asks))]
+            return map_in_order(lambda batch: self._unmask(*zip(*batch, strict=True)), rows, alike)
 
     def replied(self, prompt: Prompt, reply: Prompt) -> Rollout:
         """The rollout of a given text, which can be read once it is renoised."""
@@ -279,10 +277,8 @@ class MaskedActor(DenoisingActor):
             chosen = [(rollouts[row], place) for row, place in zip(rows, places, strict=True)]
             offsets = [len(rollout.prompt_ids) + place - start for rollout, place in chosen]
             targets = torch.tensor([rollout.token_ids[place] for rollout, place in chosen])
-            logits, targets = (
-                logits[passes, offsets].float() / temperature,
-                targets.to(logits.device),
-            )
+            logits = logits[passes, offsets].float() / temperature
+            targets = targets.to(logits.device)
             found = read_logits(logits, torch.arange(len(targets)), targets, readings)
             return found.T * found.new_tensor([batch[n][1].weight for n in passes])
 

@@ -15,8 +15,8 @@ from transformers import (
 
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.sampling import Query
-from rewardsmith.models.diffusion.actor import generator_of
 from rewardsmith.models.kinds import KIND
+from rewardsmith.models.seeding import generator_of, seeded
 
 _COLDEST = 1e-3  # stands for a temperature of 0, by which DiffusionGemma would divide
 
@@ -84,8 +84,7 @@ class DiffusionGemma(Masked):
         own, scale = model.generation_config, max(query.temperature, _COLDEST)
         usual = own._get_default_generation_params()
         ends = {name: scale * (getattr(own, name) or usual[name]) for name in ("t_min", "t_max")}
-        with torch.random.fork_rng():
-            torch.manual_seed(query.seed)
+        with seeded(query.seed):
             output = model.generate(
                 prompt[None],
                 max_new_tokens=query.max_new_tokens,

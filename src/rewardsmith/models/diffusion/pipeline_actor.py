@@ -12,15 +12,16 @@ from torch import Tensor
 
 from rewardsmith.core.content import Media
 from rewardsmith.core.denoising import Advance, Ascent, ImageDenoiser, PixelValues
-from rewardsmith.core.grouping import batches
+from rewardsmith.core.grouping import batches, map_in_order
 from rewardsmith.core.pictures import picture_of, rollout_of_picture
 from rewardsmith.core.records import Prompt, Rollout, Task
 from rewardsmith.core.sampling import Query, Reading
 from rewardsmith.models.adapters import has_adapter
-from rewardsmith.models.diffusion.actor import DenoisingActor, Piece, generator_of
+from rewardsmith.models.diffusion.actor import DenoisingActor, Piece
 from rewardsmith.models.diffusion.pipelines import Caption, Condition, Family
 from rewardsmith.models.diffusion.schedules import Noised
 from rewardsmith.models.hardware import Hardware
+from rewardsmith.models.seeding import generator_of
 from rewardsmith.models.settings import DiffusionSettings, ModelSettings
 
 STEPS, TRAINING_STEPS = 40, 10
@@ -66,16 +67,10 @@ class PipelineActor(DenoisingActor, ImageDenoiser):
         return len(self.schedule.timesteps)
 
     def advance(self, asks: Sequence[Advance]) -> list[Rollout]:
-        def span(index: int) -> tuple[int, int]:
-            return after.trace.steps if (after := asks[index].after) else 0, asks[index].until
-
-        found: dict[int, Rollout] = {}
         budget = self.hardware.prefill_tokens
+        alike = batches(range(len(asks)), lambda n: _steps(asks[n]), lambda _: self._tokens, budget)
         with torch.no_grad(), self._active():
-            for batch in batches(range(len(asks)), span, lambda _: self._tokens, budget):
-                drawn = self._draw([asks[index] for index in batch], range(*span(batch[0])))
-                found |= zip(batch, drawn, strict=True)
-        return [found[index] for index in range(len(asks))]
+            return map_in_order(self._draw, asks, alike)
 
     def ascend(
         self, asks: Sequence[tuple[Task, Query]], values: PixelValues, ascent: Ascent
@@ -125,8 +120,9 @@ class PipelineActor(DenoisingActor, ImageDenoiser):
                 folder, **{f"{part}_lora_layers": named, f"{part}_lora_adapter_metadata": config}
             )
 
-    def _draw(self, asks: Sequence[Advance], steps: range) -> list[Rollout]:
-        schedule, device = self.schedule, self.hardware.device
+    def _draw(self, asks: Sequence[Advance]) -> list[Rollout]:
+        """For asks that take the same steps."""
+        schedule, device, steps = self.schedule, self.hardware.device, _steps(asks[0])
         captions = [self.family.caption(ask.query.prompt) for ask in asks]
         condition = self.family.condition(captions)
         generators = [generator_of(ask.query.seed) for ask in asks]
@@ -277,3 +273,7 @@ class PipelineActor(DenoisingActor, ImageDenoiser):
         shape = *leading, *self.family.shape
         draws = [torch.randn(shape, generator=generator) for generator in generators]
         return torch.stack(draws).to(self.hardware.device)
+
+
+def _steps(ask: Advance) -> range:
+    return range(ask.after.trace.steps if ask.after else 0, ask.until)

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
@@ -19,34 +18,13 @@ from rewardsmith.models.diffusion.actor import DenoisingActor
 from rewardsmith.models.diffusion.masked_actor import MaskedActor
 from rewardsmith.models.diffusion.networks import Masked
 from rewardsmith.models.diffusion.ports import Port, port_of
-from rewardsmith.models.hardware import Hardware
-from rewardsmith.models.loading import open_codec, place, read_config, reading
+from rewardsmith.models.loading import Location, open_codec, place, read_config, reading
 from rewardsmith.models.optimizer import default_learning_rate
-from rewardsmith.models.settings import DiffusionSettings, ModelSettings
+from rewardsmith.models.settings import DiffusionSettings
 
 if TYPE_CHECKING:  # they need diffusers, which a language model does not
     from rewardsmith.models.diffusion.pipeline_actor import PipelineActor
     from rewardsmith.models.diffusion.pipelines import Family
-
-
-@dataclass(frozen=True)
-class Location:
-    """Where a model's weights are to come from."""
-
-    settings: ModelSettings
-    hardware: Hardware
-    adapter_base: ModelSettings | None
-    checkpoint: Path | None
-    loaded: Any
-
-    @property
-    def base(self) -> ModelSettings:
-        """The model under any adapter."""
-        return self.adapter_base or self.settings
-
-    @property
-    def base_name(self) -> str:
-        return self.base.name if self.loaded is None else str(self.loaded.name_or_path or "")
 
 
 @dataclass(frozen=True)
@@ -58,23 +36,13 @@ class DiffusionSource(Location, ABC):
             raise InputError("model.quantization is not supported for a diffusion model")
 
     @property
-    def uses_adapter(self) -> bool:
-        return bool(self.adapter_base or has_adapter(self.loaded) or self.settings.lora.rank)
-
-    @property
     @abstractmethod
     def learning_rate(self) -> float:
-        """The default."""
+        """For a run that sets none."""
 
     @abstractmethod
     def load(self, seed: int = 0) -> DenoisingActor:
         """Load the weights. The seed initialises a new adapter."""
-
-    def for_checkpoint(self, checkpoint: Path | None) -> Self:
-        return self
-
-    def check_trainable(self) -> None:
-        """Nothing to check: only quantized weights cannot train, and those are refused."""
 
     @property
     def _dtype(self) -> torch.dtype:
@@ -96,9 +64,7 @@ class DiffusionSource(Location, ABC):
         return model
 
     def _check_options(self, known: Collection[str], kind: str) -> None:
-        given = (
-            self.settings.diffusion.model_dump(exclude_none=True) if self.settings.diffusion else {}
-        )
+        given = (self.settings.diffusion or DiffusionSettings()).model_dump(exclude_none=True)
         for name in sorted({*given} - {*known}):
             raise InputError(f"model.diffusion.{name} does not apply to {kind}")
 
@@ -121,10 +87,8 @@ class MaskedSource(DiffusionSource):
             config, tokenizer = port.config, tokenizer or port.read_tokenizer(where.base)
         else:
             config = where.loaded.config if where.loaded else read_config(where.settings)[1]
-        base, text = (
-            where.base.model_copy(update={"name": where.base_name}),
-            config.get_text_config(),
-        )
+        base = where.base.model_copy(update={"name": where.base_name})
+        text = config.get_text_config()
         codec = open_codec(where.settings, base, text, text, tokenizer)  # which takes no media
         if (tokenizer := codec.tokenizer).eos_token is None:  # BERT's
             tokenizer.eos_token = tokenizer.sep_token

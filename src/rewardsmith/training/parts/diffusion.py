@@ -17,8 +17,9 @@ from rewardsmith.core.sampling import ANY_ORDER, DENOISING, PICTURES, UNMASKING
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.core.settings import PositiveShare, Share
 from rewardsmith.core.traits import Traits
-from rewardsmith.models.diffusion.actor import DenoisingActor, generator_of
+from rewardsmith.models.diffusion.actor import DenoisingActor
 from rewardsmith.models.diffusion.masked_actor import MaskedActor
+from rewardsmith.models.seeding import generator_of
 from rewardsmith.reward_models.pictures import ConditionMatch
 from rewardsmith.rollouts.shapes import Round
 from rewardsmith.training.hooks import Run, Step

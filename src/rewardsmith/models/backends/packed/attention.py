@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from rewardsmith.models.layers import attending_by, decoder_of
+from rewardsmith.models.scaling import soft_cap
 from rewardsmith.models.towers import Lookahead
 
 _IMPLEMENTATION = "rewardsmith"
@@ -58,10 +59,6 @@ class Layout(Protocol):
 
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """From [1, heads, tokens, size] to [1, tokens, heads, the values' size]."""
-
-
-def soft_cap(scores: Tensor, cap: float | None) -> Tensor:
-    return scores if cap is None else torch.tanh(scores / cap) * cap
 
 
 def layout_attention(model: Any) -> AbstractContextManager[None]:

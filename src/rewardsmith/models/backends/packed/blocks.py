@@ -7,8 +7,9 @@ from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import takewhile
-from operator import attrgetter, eq
+from operator import attrgetter
+
+from rewardsmith.models.packing import shared_length
 
 _UNDRAWN = -1  # holds the place of a token that the device has yet to draw
 _TOKENS = attrgetter("tokens")
@@ -207,5 +208,5 @@ def _closest_child(parent: Block, tokens: list[int]) -> tuple[int, Block]:
         parent.is_sorted = True
     index = bisect_left(parent.children, tokens, key=_TOKENS)
     neighbours = parent.children[max(index - 1, 0) : index + 1]
-    found = [(sum(takewhile(bool, map(eq, c.tokens, tokens))), c) for c in neighbours]
+    found = [(shared_length(child.tokens, tokens), child) for child in neighbours]
     return max(found, key=lambda pair: pair[0], default=(0, parent))

@@ -10,8 +10,9 @@ from torch.fx.experimental import _config as shape_config
 from torch.nn.attention.flex_attention import AuxRequest, BlockMask, flex_attention
 from torch.nn.functional import pad
 
-from rewardsmith.models.backends.packed.attention import Layer, soft_cap
+from rewardsmith.models.backends.packed.attention import Layer
 from rewardsmith.models.backends.packed.paths import Paths, widened
+from rewardsmith.models.scaling import soft_cap
 
 _BLOCK = 128  # it skips whole blocks of so many queries by so many keys
 _SMALLEST_HEAD = 16

@@ -14,6 +14,7 @@ from torch import Tensor
 from rewardsmith.core.errors import describe
 from rewardsmith.models.backends.packed.attention import Layer
 from rewardsmith.models.backends.packed.paths import Kernel, Paths, by_branch
+from rewardsmith.models.seeding import generator_of
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ def _results(
     dtype: torch.dtype,
 ) -> list[Tensor]:
     """The output for seeded inputs, and any gradients, in float32 on the host."""
-    noise = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0), device=_HOST)
+    noise = functools.partial(torch.randn, generator=generator_of(0), device=_HOST)
     (heads, size), keys = kind.query_shape, sum(map(len, _PATHS))
     query = noise(sum(counts), heads, size) / (kind.scale * size**0.5)  # for scores of about 1
     given = query, noise(keys, kind.value_shape[0], size), noise(keys, *kind.value_shape)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from rewardsmith.models.backends.packed.attention import Layer
+from rewardsmith.models.seeding import generator_of
 
 T = TypeVar("T")
 
@@ -156,5 +157,6 @@ def _with_children(module: nn.Module, children: Mapping[str, Any]) -> Callable[.
 
 def _numbers(*shape: int) -> Tensor:
     """Large and small, so that a clamp or a cap shows."""
-    generator = torch.Generator().manual_seed(0)
-    return (4 * torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")) ** 3
+    return (
+        4 * torch.randn(shape, generator=generator_of(0), dtype=torch.float32, device="cpu")
+    ) ** 3

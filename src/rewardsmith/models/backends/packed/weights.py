@@ -11,6 +11,7 @@ from rewardsmith.models.backends.packed.cache import Column, allocate
 from rewardsmith.models.backends.packed.network import Network
 from rewardsmith.models.layers import Forward, is_ordinary_linear
 from rewardsmith.models.packing import to_device
+from rewardsmith.models.seeding import generator_of
 
 
 def is_mergeable(module: Any) -> bool:
@@ -50,7 +51,7 @@ def _rounded_stochastically(weight: Tensor) -> Tensor:
 
     The noise is the same at every call. `weight` is overwritten.
     """
-    noise = torch.randint(2**16, (sum(weight.shape),), generator=torch.Generator().manual_seed(0))
+    noise = torch.randint(2**16, (sum(weight.shape),), generator=generator_of(0))
     of_rows, of_columns = to_device(noise.int(), weight.device).split([*weight.shape])
     bits = weight.view(torch.int32)
     bits += (of_rows[:, None] + of_columns) & 0xFFFF

@@ -190,7 +190,8 @@ def test_a_url_is_a_reward_that_keeps_groups_and_columns(server):
 
 def test_a_served_reward_that_compares_responses_gets_a_files_rows_as_groups(server, cli, tmp_path):
     file, out = tmp_path / "answers.jsonl", tmp_path / "scores.jsonl"
-    file.write_text("".join(json.dumps({"response": "4", "reference": n}) + "\n" for n in "454"))
+    lines = (json.dumps({"prompt": prompt, "response": "4", "reference": "4"}) for prompt in "aba")
+    file.write_text("\n".join(lines))
     cli("score", file, "--reward", server.url, "--out", out, "--set", "details=true")
     scored = map(json.loads, out.read_text().splitlines())
     assert [row["parts"]["siblings"] for row in scored] == [2, 1, 2]

@@ -190,7 +190,7 @@ def test_a_run_leaves_the_callers_generators_alone(tmp_path):
         ({"gym": "CartPole-v1", "agent": "sac"}, "sac needs a Box .* try --set agent=dqn"),
         ({"gym": "Pendulum-v1", "agent": "dqn"}, "dqn needs a Discrete .* try --set agent=sac"),
         ({"gym": envs.unbounded}, "a Box with finite bounds"),
-        ({"gym": "key-door", "collect": False}, "choose sac or dqn"),
+        ({"gym": "key-door", "collect": False}, "choose iql, sac or dqn"),
         ({"gym": "key-door", "agent.sb3.speed": 2}, "speed"),
         ({"gym": "key-door", "reward": lambda obs: np.inf}, "is not finite"),
         ({"gym": "key-door", "reward": lambda obs, n=itertools.count(): next(n)}, "in any order"),  # noqa: B008

@@ -17,6 +17,7 @@ from rewardsmith.control.tasks.experts import has_expert, scripted_episodes
 from rewardsmith.control.tasks.key_door import KeyDoor
 from rewardsmith.control.wrappers import Absorbing
 from tests.control import envs
+from tests.control.tiny import started
 
 UP, DOWN, LEFT, RIGHT = 1, 2, 3, 4
 
@@ -237,9 +238,15 @@ def test_a_reward_from_a_run_that_absorbs_pays_for_the_absorbing_state(timing, t
     episodes = scripted_episodes(control.open_gym("key-door", lava=True), 20, noise=1)
     assert {episode.terminated for episode in episodes} == {True, False}
     for episode, paid in zip(episodes, saved(episodes), strict=True):
-        later = 40 if timing == "markov" else 40 - len(episode)
-        last = 2 - 0.5**later if episode.terminated else 1  # 1 + ½ + ¼ + ...
+        last = 2 if episode.terminated else 1  # 1 + ½ + ¼ + ...
         assert paid.tolist() == pytest.approx([1] * (len(episode) - 1) + [last])
+
+    # To any agent, ending is then worth as much as going on: 1 / (1 − γ).
+    ended = [episode for episode in episodes if episode.terminated][:1]
+    assert control.load_reward(tmp_path, gamma=0.75)(ended)[0][-1] == pytest.approx(4)
+    other = {**agent, "gamma": 0.99}
+    with started(tmp_path / "other", gym=gym, reward=tmp_path, agent=other) as run:
+        assert run.reward(ended)[0][-1] == pytest.approx(100)
 
 
 def test_the_history_drops_the_oldest_from_memory_and_from_disk(tmp_path):

@@ -188,7 +188,7 @@ TEAM = {"method": "qllm", "gym": "foraging", **TINY_RUN}
 def test_equal_weights_are_vdn(tmp_path):
     equal = {**scripted("Crediting"), "designer.model.always": EQUAL, "extras.credit.reviews": 1}
     control.train(out=tmp_path / "equal", **TEAM, **equal)
-    control.train(out=tmp_path / "vdn", **TEAM, extras=[])
+    control.train(out=tmp_path / "vdn", **{**TEAM, "method": None, "agent": "table"})
     assert outcome(tmp_path / "equal") == outcome(tmp_path / "vdn")
 
 
@@ -298,6 +298,11 @@ STYLES = {"method": "two-tier", "gym": "duel", "agent": "table"}
         ({**STYLES, **DUEL, "gym": UnexplainedDuel}, "say what the agent should do"),
         ({**TEAM, "gym": "duel"}, "credit is shared in a team"),
         ({"method": "value-mapping", "gym": "CartPole-v1"}, "agent=ppo without --method"),
+        ({"method": "value-mapping", "gym": "duel", "agent": "ppo"}, "replace `value-mapping`"),
+        ({"method": "value-mapping", "gym": "duel", "agent": "none"}, "replace `value-mapping`"),
+        ({"method": "comet", "gym": "paddle", "view": "clock"}, "replace `causal`"),
+        ({**TEAM, "extras": []}, "replace `credit`"),
+        ({"method": "dip-rl", "gym": "duel", "agent": "dqn"}, "agent.demonstration_share=0.25"),
         (STYLES, "name the styles"),
         ({**STYLES, **DUEL, "extras.styles.players": __file__}, "line 1"),
         ({**STYLES, "extras.styles.weights": {"../a": {"block": 1}}}, "must be a word"),

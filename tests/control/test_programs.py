@@ -31,6 +31,7 @@ from tests.served.mock_server import completion, mock_server
 GRID = {"gym": {"name": "key-door", "horizon": 20}, "agent": "table", "data.episodes": 3}
 SHORT = {**GRID, "steps": 60, "controls": [], "eval.episodes": 1}
 ROW = "def reward(next_obs):\n    return next_obs[0] / 10\n"
+DIVIDING = "def reward(next_obs):\n    return 1 / int(12 - next_obs[0] - next_obs[1])"
 
 
 class Replies:
@@ -211,14 +212,50 @@ def test_a_saved_program_runs_in_the_sandbox_once_an_episode(runner, tmp_path, m
 
 
 def test_a_program_that_fails_only_at_the_goal_is_mended_then(runner, tmp_path):
-    dividing = "def reward(next_obs):\n    return 1 / int(12 - next_obs[0] - next_obs[1])"
-    model = Replies(dividing, ROW)
+    model = Replies(DIVIDING, ROW)
     with started(tmp_path, method="card", **GRID, **{"designer.model": model}) as run:
         run.reward.update(run)
         assert len(model.prompts) == 1
         [paid] = run.reward(scripted_episodes(run.gym, 1))
     assert paid[-1] == 0.6
     assert "ZeroDivisionError" in model.prompts[1]
+
+
+SPARSE_ROW = 'def reward(next_obs):\n    return {"sparse": next_obs[0]}\n'
+SPARSE_DIVIDING = DIVIDING.replace("return ", 'return {"sparse": ') + "}"
+
+
+@pytest.mark.parametrize(
+    ("method", "replies", "objection"),
+    [
+        (
+            "ocalm",
+            ["def one(): return 1", *[DIVIDING] * 2, "def reward(obs): return 2", ROW],
+            "-1 to",
+        ),
+        ("card", [DIVIDING, "def reward(obs): return -obs[0]", ROW], "only 0% were"),
+        (
+            "auto-mc-reward",
+            [
+                SPARSE_DIVIDING,
+                "Verdict: Accept",
+                SPARSE_ROW * 2,
+                "No.\nVerdict: Revise",
+                SPARSE_ROW,
+            ],
+            "A reviewer says",
+        ),
+    ],
+)
+def test_a_mended_program_meets_the_method_s_checks(runner, tmp_path, method, replies, objection):
+    model, options = Replies(*replies), {"reward.reviews": 1} if method == "auto-mc-reward" else {}
+    with started(tmp_path, method=method, **GRID, **options, **{"designer.model": model}) as run:
+        run.reward.update(run)
+        run.add(solved := scripted_episodes(run.gym, 1))
+        run.reward(solved)
+        assert run.reward.source.endswith(replies[-1])
+    assert len(model.prompts) == len(replies)
+    assert objection in model.prompts[-1]
 
 
 def test_a_served_model_chooses_among_candidates_and_broken_ones_are_passed_over(runner, tmp_path):

@@ -1,6 +1,7 @@
 """Every control method runs, resumes exactly, and saves a reward that loads again."""
 
 import importlib
+import inspect
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,13 @@ import pytest
 
 from benchmarks.control.entries import load_sections
 from rewardsmith import control
+from rewardsmith.control import catalog
+from rewardsmith.control.api import layers_of
 from rewardsmith.control.rounds import Rounds
+from rewardsmith.control.settings import PATH_KEYS, stack_settings
 from rewardsmith.control.spaces import take
 from rewardsmith.core.recipes import CONTROL_METHODS
+from rewardsmith.core.settings import flattened
 from tests.control.tiny import TINY_RUN, outcome, stopped_copy
 
 CASES = {
@@ -27,6 +32,27 @@ def test_every_method_has_a_case_and_a_row_in_the_table():
     assert set(CASES) == set(CONTROL_METHODS.names()) == {entry.method for entry in entries}
     for entry in entries:
         assert entry.experiments  # which resolves its settings
+
+
+def test_paths_are_stored_so_that_a_resume_finds_them_from_anywhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("mine", "random", "frames", "attack"):
+        Path(name).mkdir()
+    paths = ["labeller.examples", "demonstrations.name", "reward.rewards.a", "designer.model"]
+    table = {
+        "labeller": {"name": "judge", "shows": "frames"},
+        "reward": {"name": "sum", "rewards": {"b": "random"}},
+        "extras": [{"name": "attack", "victim": "mine"}, {"name": "styles", "players": "mine"}],
+    }
+    layers = layers_of(gym="duel", agent="none", **table, **dict.fromkeys(paths, "mine"))
+    stored, mine = dict(flattened(stack_settings(layers).stored())), str(tmp_path / "mine")
+    assert {key for key, value in stored.items() if str(value).startswith("/")} == set(paths)
+    assert [[*each.values()] for each in stored["extras"]] == [["attack", mine], ["styles", mine]]
+
+    for registry in (catalog.REWARDS, catalog.LABELLERS, catalog.WRAPPERS, catalog.EXTRAS):
+        for part in map(registry.load, registry.builtins):
+            options = inspect.signature(part).parameters.values()
+            assert {each.name for each in options if "Path" in str(each.annotation)} <= PATH_KEYS
 
 
 @pytest.mark.parametrize("method", CASES)

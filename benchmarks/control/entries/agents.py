@@ -170,7 +170,7 @@ ENTRIES = [
         FORAGING,
         measures={"mean score": mean_score},
         twins={
-            "VDN": {"extras": []},
+            "VDN": {"method": None, "agent": "table"},
             "w = 1": {"designer.model.always": EQUAL},
             "the farther gets all": {"designer.model.always": FARTHER},
         },
@@ -186,7 +186,7 @@ ENTRIES = [
         "every map within 0.01 of Q*, and the identity equal to Q-learning",
         lambda mean: mean("distance from Q*") < 0.01 and mean("distance from Q-learning") < 1e-9,
         {"gym": "duel", "rounds": 1, "eval.episodes": 200},
-        twins={"plain table": {"agent": "table"}},
+        twins={"plain table": {"method": None, "agent": "table"}},
         probes=[Probe("value-mapping-values", tables.probe)],
         note="Only the scores are from the duel. The two distances are from a process of 3 states, "
         "whose 80 fixed steps are replayed. A table is not expected to gain from the maps.",

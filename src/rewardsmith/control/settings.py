@@ -1,24 +1,24 @@
 """The settings of `train --gym` and `fit --gym`, and the recipes that they start from."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from rewardsmith.control.catalog import AGENTS
+from rewardsmith.control.catalog import AGENTS, REWARDS
 from rewardsmith.control.gyms import GymSettings
 from rewardsmith.control.programs.designer import DesignerSettings
-from rewardsmith.control.rewards.loading import with_absolute_folders
 from rewardsmith.control.sources import SCRIPTED, Source
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.recipes import CONTROL_METHODS, last_name, with_absolute_code_paths
 from rewardsmith.core.settings import (
-    REWARD_KEYS,
     Layer,
     Part,
     Settings,
     Several,
+    as_list,
     combine,
     read_toml,
 )
@@ -26,6 +26,13 @@ from rewardsmith.runs.resuming import Resumable
 
 NO_AGENT = "none"
 Control = Literal["constant", "random", "true"]
+# The settings, and the options of parts, that may name a file or a folder.
+PATH_KEYS = {
+    *("reward", "trusted", "rewards", "potential", "task", "behaviour"),
+    *("data", "demonstrations", "eval_data", "baseline", "videos"),
+    *("path", "examples", "calibration", "players", "candidates"),
+    *("model", "encoder", "victim", "runs"),
+}
 
 _TUNED = Path(__file__).with_name("tasks") / "tuned.toml"
 _DEFAULT_STEPS = 100_000
@@ -118,20 +125,39 @@ class ControlSettings(Resumable):
 
 
 def stack_settings(layers: Sequence[Layer]) -> ControlSettings:
-    """The layers, over their method's recipe, over what was tuned for the task and the agent."""
+    """The layers, over their method's recipe, over what was tuned for the task and the agent.
+
+    They cannot replace the recipe's reward, view or extras, or what it lists as `essential`.
+    """
     if last_name("gym", layers) is None:
         raise InputError("--gym is missing: name an environment, such as Pendulum-v1 or key-door")
     name = last_name("method", layers)
     recipe = dict(CONTROL_METHODS.read(name)) if name else {}
     recipe.pop("summary", None)
-    own, chosen = (last_name("reward", each) for each in ([recipe], [recipe, *layers]))
-    if own and own != chosen:
-        raise InputError(f"--reward would replace `{own}`, which makes the method {name}: give one")
-    given = [with_absolute_code_paths(dict(layer)) for layer in layers]
-    for layer in given:
-        layer |= {key: with_absolute_folders(layer[key]) for key in REWARD_KEYS if key in layer}
+    essential = recipe.pop("essential", [])
+    given = (_with_absolute_paths(with_absolute_code_paths(dict(layer))) for layer in layers)
     settings = combine(ControlSettings, [_DEFAULTS, recipe, *given])
-    return _with_absolute_paths(_tuned(settings))
+    is_a_fit = settings.agent.name == NO_AGENT and "reward" in recipe
+    for key in ["reward"] if is_a_fit else ["reward", "view", "extras", *essential]:
+        _check_kept(key, recipe, settings)
+    return _tuned(settings)
+
+
+def _check_kept(key: str, recipe: Layer, settings: ControlSettings) -> None:
+    """Refuse to run under a method's name without one of its parts, or a `part.option`."""
+    kind, _, option = key.partition(".")
+    chosen = as_list(settings.model_dump(include={kind})[kind]) or []
+    if option and option not in chosen[0]:
+        raise InputError(
+            f"the method {settings.method} needs {key}, which naming another {kind} drops: "
+            f"add --set {key}={recipe[kind][option]} if that {kind} has it, or leave out --method"
+        )
+    for own in [] if option else map(Part.model_validate, as_list(recipe.get(kind, []))):
+        if own.name not in [part["name"] for part in chosen]:
+            raise InputError(
+                f"the setting {kind} would replace `{own.name}`, which makes the method "
+                f"{settings.method}: leave out either that setting or --method"
+            )
 
 
 def _tuned(settings: ControlSettings) -> ControlSettings:
@@ -144,14 +170,18 @@ def _tuned(settings: ControlSettings) -> ControlSettings:
     return settings.model_copy(update={"agent": agent, "steps": settings.steps or steps})
 
 
-def _with_absolute_paths(settings: ControlSettings) -> ControlSettings:
-    """So that a resume works from any folder."""
-    changes: dict[str, Any] = {}
-    for key, source in settings:
-        if isinstance(source, Source) and source.name not in SCRIPTED:
-            path = Path(source.name).expanduser()
-            if path.exists():
-                changes[key] = source.model_copy(update={"name": str(path.absolute())})
-    if settings.designer and (folder := settings.designer.candidates):
-        changes["designer"] = settings.designer.model_copy(update={"candidates": folder.absolute()})
-    return settings.model_copy(update=changes)
+def _with_absolute_paths(value: Any, key: str = "") -> Any:
+    """A layer whose files and folders are found from anywhere, as a resume needs."""
+    if isinstance(value, list):
+        return [_with_absolute_paths(each, key) for each in value]
+    if isinstance(value, dict) and key != "gym":  # an environment's arguments are its own
+        if key in ("rewards", "terms") and "name" not in value:  # rewards under the user's names
+            return {name: _with_absolute_paths(each, "reward") for name, each in value.items()}
+        return {k: _with_absolute_paths(v, key if k == "name" else k) for k, v in value.items()}
+    if key in PATH_KEYS and (type(value) is str or isinstance(value, Path)):
+        # Unlike Path's methods, these take any text, however long.
+        path = os.path.expanduser(value)  # noqa: PTH111
+        exists = os.path.exists(path)  # noqa: PTH110
+        if exists and not (value in (*SCRIPTED, "pixels") or str(value) in REWARDS):
+            return str(Path(path).absolute())
+    return value

@@ -10,6 +10,7 @@ from rewardsmith.control import spaces
 from rewardsmith.control.gyms import BatchPolicy, Policy
 from rewardsmith.control.parts import RunPart
 from rewardsmith.control.spaces import Array, Batch
+from rewardsmith.core.recipes import CONTROL_METHODS
 
 if TYPE_CHECKING:
     from rewardsmith.control.run import Run
@@ -29,6 +30,13 @@ class Agent(RunPart, ABC):
 
     @abstractmethod
     def policy(self, deterministic: bool) -> Policy: ...
+
+
+def advise_agent(run: "Run", agent: str) -> str:
+    """How to switch to another agent, which means leaving a method that is its agent."""
+    recipe = CONTROL_METHODS.read(run.settings.method) if run.settings.method else {}
+    is_essential = "agent" in recipe.get("essential", ())
+    return f"try --set agent={agent}{' without --method' * is_essential}"
 
 
 class View(RunPart, ABC):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box
 from pydantic import NonNegativeFloat, PositiveInt
 from stable_baselines3 import SAC
 from stable_baselines3.common.torch_layers import create_mlp
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from rewardsmith.control.agents.off_policy import OffPolicy
 from rewardsmith.control.agents.replay import Replay
+from rewardsmith.control.gyms import BatchPolicy
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.settings import PositiveShare, Share
 
@@ -59,9 +60,9 @@ class _Iql(SAC):
         """The three networks' losses in one sum. Q is read only at the data's own actions."""
         seen, actions = batch.observations, batch.actions
         with torch.no_grad():
-            worth = torch.minimum(*self.critic_target(seen, actions))
+            q_values = torch.minimum(*self.critic_target(seen, actions))
             later = (1 - batch.dones) * batch.discounts * self._value(batch.next_observations)
-        gaps, targets = worth - self._value(seen), self.scale * batch.rewards + later
+        gaps, targets = q_values - self._value(seen), self.scale * batch.rewards + later
         errors = sum((q - targets) ** 2 for q in self.critic(seen, actions))
         # A Gaussian policy of fixed spread, whose log-likelihood is a squared distance.
         distances = ((self.actor(seen, deterministic=True) - actions) ** 2).sum(1, keepdim=True)
@@ -81,6 +82,7 @@ class Iql(OffPolicy):
 
     algorithm = _Iql
     family = "iql"
+    actions = Box
 
     batch_size: PositiveInt = 256
     tau: PositiveShare = 0.005
@@ -90,7 +92,7 @@ class Iql(OffPolicy):
     """An action is cloned with the weight exp(β·(Q − V)), at most 100."""
 
     def check(self, run: "Run") -> None:
-        self._require(run, Box, "dqn" if isinstance(run.gym.action_space, Discrete) else "ppo")
+        super().check(run)
         if run.settings.collect:
             raise InputError("iql does not explore: give --set collect=false, or --set agent=sac")
 
@@ -99,8 +101,11 @@ class Iql(OffPolicy):
         self.model.add_value_network(self.hidden)
         self.model.expectile, self.model.beta = self.expectile, self.beta
 
+    def policy(self, deterministic: bool) -> BatchPolicy:
+        return super().policy(True)  # SAC's head for the spread is never trained here
+
     def relabel(self, run: "Run") -> Replay:
-        # The paper has returns span 1,000, which is the length of its longest episodes.
+        # The paper scales returns to a range of 1,000, the length of its longest episodes.
         spread = np.ptp([rewards.sum() for rewards in run.reward(run.episodes)])
         self.model.scale = float(max(map(len, run.episodes)) / spread) if spread else 1.0
         return super().relabel(run)

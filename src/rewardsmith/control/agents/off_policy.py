@@ -1,12 +1,13 @@
 """SAC and DQN. Their buffer is labelled anew in each round, and may hold demonstrations."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from gymnasium.spaces import Box, Discrete
 from pydantic import NonNegativeInt, PositiveInt
 from stable_baselines3 import DQN, SAC
 
+from rewardsmith.control.agents.base import advise_agent
 from rewardsmith.control.agents.replay import Replay
 from rewardsmith.control.agents.sb3 import Hooks, Sb3Agent
 from rewardsmith.core.errors import InputError
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True, eq=False)
 class OffPolicy(Sb3Agent):
+    actions: ClassVar[type]
+    """The kind of space that it acts in."""
+
     envs: PositiveInt = 1
     batch_size: PositiveInt = 128
     learning_starts: NonNegativeInt = 100
@@ -60,14 +64,16 @@ class OffPolicy(Sb3Agent):
         if updates:
             self.model.train(gradient_steps=updates, batch_size=self.batch_size)
 
-    def _require(self, run: "Run", kind: type, advice: str) -> None:
-        if not isinstance(space := run.gym.action_space, kind):
-            if self.demonstration_share and advice != "ppo":  # naming an agent drops its options
-                advice += f" --set agent.demonstration_share={self.demonstration_share}"
-            raise InputError(
-                f"{run.settings.agent.name} needs a {kind.__name__} space of actions, and "
-                f"{run.gym.name} has {space}: try --set agent={advice}"
-            )
+    def check(self, run: "Run") -> None:
+        if isinstance(space := run.gym.action_space, self.actions):
+            return
+        other = "sac" if isinstance(space, Box) else "dqn" if isinstance(space, Discrete) else "ppo"
+        if self.demonstration_share and other != "ppo":  # naming an agent drops its options
+            other += f" --set agent.demonstration_share={self.demonstration_share}"
+        raise InputError(
+            f"{run.settings.agent.name} needs a {self.actions.__name__} space of actions, and "
+            f"{run.gym.name} has {space}: {advise_agent(run, other)}"
+        )
 
 
 @dataclass(kw_only=True, eq=False)
@@ -76,12 +82,10 @@ class Sac(OffPolicy):
 
     algorithm = SAC
     family = "sac"
+    actions = Box
 
     tau: PositiveShare = 0.005
     ent_coef: float | str = "auto"
-
-    def check(self, run: "Run") -> None:
-        self._require(run, Box, "dqn" if isinstance(run.gym.action_space, Discrete) else "ppo")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -90,6 +94,7 @@ class Dqn(OffPolicy):
 
     algorithm = DQN
     family = "dqn"
+    actions = Discrete
 
     train_freq: PositiveInt = 4
     target_update_interval: PositiveInt = 500
@@ -97,9 +102,6 @@ class Dqn(OffPolicy):
     exploration_fraction: PositiveShare = 0.3
     exploration_initial_eps: Share = 1.0
     exploration_final_eps: Share = 0.05
-
-    def check(self, run: "Run") -> None:
-        self._require(run, Discrete, "sac" if isinstance(run.gym.action_space, Box) else "ppo")
 
     def start(self, run: "Run") -> None:
         super().start(run)

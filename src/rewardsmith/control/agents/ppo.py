@@ -39,7 +39,7 @@ class Ppo(Sb3Agent):
 
     def check(self, run: "Run") -> None:
         if not run.settings.collect:
-            raise InputError("ppo cannot learn from given episodes alone: choose sac or dqn")
+            raise InputError("ppo cannot learn from given episodes alone: choose iql, sac or dqn")
 
     def train(self, run: "Run", steps: int) -> None:
         def pay(rollout: dict[str, Any]) -> None:

@@ -13,13 +13,12 @@ from pydantic import PositiveInt
 from safetensors.numpy import load_file, save_file
 
 from rewardsmith.control import spaces
-from rewardsmith.control.agents.base import Agent
+from rewardsmith.control.agents.base import Agent, advise_agent
 from rewardsmith.control.episodes import Episode
 from rewardsmith.control.gyms import BatchPolicy, episode_seeds
 from rewardsmith.control.rewards.base import StepReward
 from rewardsmith.control.spaces import Array, Batch
 from rewardsmith.core.errors import DivergedError, InputError
-from rewardsmith.core.recipes import CONTROL_METHODS
 from rewardsmith.core.settings import PositiveShare, Share
 
 if TYPE_CHECKING:
@@ -73,7 +72,7 @@ class Table(Agent):
         if not spaces.holds_whole_numbers(space):
             raise InputError(
                 f"a table needs observations of whole numbers, and {run.gym.name} has {space}: "
-                f"round them in a wrapper of your own, or {instead(run, 'ppo')}"
+                f"round them in a wrapper of your own, or {advise_agent(run, 'ppo')}"
             )
         if run.view and (run.view.memory_size or self._sees_own):
             raise InputError("a table takes no view that has a memory, and a team takes none")
@@ -101,7 +100,7 @@ class Table(Agent):
             if max(map(len, self.tables.values())) > self.max_states:
                 raise InputError(
                     f"the table has more than agent.max_states = {self.max_states:,} states: "
-                    f"raise that, or {instead(run, 'ppo')}"
+                    f"raise that, or {advise_agent(run, 'ppo')}"
                 )
         if not all(np.isfinite([*table.values()]).all() for table in self.tables.values()):
             raise DivergedError(
@@ -208,13 +207,6 @@ class _Policy(BatchPolicy):
         return self._agent.choose(observations, self._epsilon)
 
 
-def instead(run: "Run", agent: str) -> str:
-    """Advice. A method whose recipe names the table is nothing with another agent."""
-    recipe = CONTROL_METHODS.read(run.settings.method) if run.settings.method else {}
-    is_the_method = recipe.get("agent") == run.settings.agent.name
-    return f"try --set agent={agent}{' without --method' * is_the_method}"
-
-
 def _keys(rows: Array) -> list[bytes]:
     return [row.tobytes() for row in rows.astype(float, copy=False)]
 
@@ -228,6 +220,6 @@ def _action_ranges(run: "Run") -> tuple[list[int], list[int]]:
     if not all(isinstance(member, Discrete) for member in members):
         raise InputError(
             "a table needs a Discrete space of actions, or for a team a MultiDiscrete or a Tuple "
-            f"of Discretes, and {run.gym.name} has {space}: {instead(run, 'ppo')}"
+            f"of Discretes, and {run.gym.name} has {space}: {advise_agent(run, 'ppo')}"
         )
     return [int(member.n) for member in members], [int(member.start) for member in members]

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from rewardsmith.control.agents.table import Table, Values, instead
+from rewardsmith.control.agents.base import advise_agent
+from rewardsmith.control.agents.table import Table, Values
 from rewardsmith.control.episodes import Episode
 from rewardsmith.control.rewards.base import StepReward
 from rewardsmith.core.errors import InputError
@@ -66,7 +67,7 @@ class ValueMapping(Table):
         if len(self.counts) > 1:
             raise InputError(
                 f"value mapping needs one Discrete action, and {run.gym.name} has "
-                f"{run.gym.action_space}: {instead(run, 'table')}"
+                f"{run.gym.action_space}: {advise_agent(run, 'table')}"
             )
         self._maps = {
             "+": ValueMap(self.gains, self.offset),

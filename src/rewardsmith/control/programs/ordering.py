@@ -10,14 +10,15 @@ from pydantic import PositiveInt
 
 from rewardsmith.control.episodes import Episode
 from rewardsmith.control.parts import Figures
-from rewardsmith.control.programs.designer import fenced
+from rewardsmith.control.programs.designer import fenced, mending
 from rewardsmith.control.programs.reward import DesignedReward, check_success
-from rewardsmith.control.programs.steps import each_told
+from rewardsmith.control.programs.steps import Terms, each_told
 from rewardsmith.control.rewards.base import summed
 from rewardsmith.control.spaces import Array
 from rewardsmith.core.codecs import evenly
 from rewardsmith.core.errors import RewardsmithError
 from rewardsmith.core.settings import Share
+from rewardsmith.sandbox import ProgramError
 
 if TYPE_CHECKING:
     from rewardsmith.control.run import Run
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _POINTS, _EPISODES_AT_A_POINT, _EPISODES_PLAYED = 5, 20, 10
+_MISORDERED = "success should be paid more a step than any failure, and only {:.0%} were"
 
 
 def share_in_order(means: Array, succeeded: Array) -> float | None:
@@ -56,9 +58,7 @@ class OrderChecked(DesignedReward):
             feedback = self._of_training(run)
         stored = self._stored(run.episodes)
         [source] = self.write([self.prompt(run, feedback)], lambda each: self.trial(each, stored))
-        terms = self.terms_by(source, stored)
-        means = np.array([values.mean() for values in summed(terms)])
-        succeeded = np.array([bool(episode.success) for episode in stored])
+        terms, means, succeeded = self._paid(source, stored)
         if (share := share_in_order(means, succeeded)) is None:
             kind = "successes" if succeeded[0] else "failures"
             logger.warning("the order is not checked, since all stored episodes are %s", kind)
@@ -75,11 +75,23 @@ class OrderChecked(DesignedReward):
             best = np.where(succeeded, -np.inf, means).argmax()
             shown = each_told(stored, terms)
             self.notes["rejection"] = (
-                f"You wrote:\n{fenced(source)}\nIt was not trained on. A success should be paid "
-                f"more a step than any failure, and only {share:.0%} were. The least paid success "
+                f"You wrote:\n{fenced(source)}\nIt was not trained on. "
+                f"A {_MISORDERED.format(share)}. The least paid success "
                 f"and the best paid failure:\n\n{shown[worst]}\n\n{shown[best]}\n\nRevise it."
             )
         return {"in_order": share, "trained": not run.skips_training}
+
+    def mend(self, run: "Run", cause: str, episodes: Sequence[Episode]) -> None:
+        stored = self._stored(run.episodes)
+
+        def check(source: str) -> None:
+            self.trial(source, episodes)
+            share = share_in_order(*self._paid(source, stored)[1:])
+            # Until one has passed, `source` is neither trained on nor saved.
+            if self.notes["passed"] and share is not None and share < self.least_in_order:
+                raise ProgramError(f"a {_MISORDERED.format(share)}")
+
+        [self.source] = self.write([self.prompt(run, mending(self.source, cause))], check)
 
     def finish(self, run: "Run") -> Figures:
         if not self.notes["passed"]:
@@ -88,6 +100,12 @@ class OrderChecked(DesignedReward):
                 f"see {run.folder.replies.path}"
             )
         return {**super().finish(run), "trainings": self.notes["passed"] * bool(run.agent)}
+
+    def _paid(self, source: str, stored: Sequence[Episode]) -> tuple[Terms, Array, Array]:
+        """The program's terms, each episode's mean pay for a step, and whether it succeeded."""
+        terms = self.terms_by(source, stored)
+        means = np.array([values.mean() for values in summed(terms)])
+        return terms, means, np.array([bool(episode.success) for episode in stored])
 
     def _stored(self, episodes: Sequence[Episode]) -> list[Episode]:
         """As many of each kind as there are, up to half, so that a rare kind is not missed."""

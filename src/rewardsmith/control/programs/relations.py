@@ -1,6 +1,7 @@
 """OCALM: a reward that is written from relations between objects, with no help from training."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from rewardsmith.control.audit import GymAuditor
+from rewardsmith.control.episodes import Episode
 from rewardsmith.control.parts import Figures
 from rewardsmith.control.programs.designer import fenced, mending
 from rewardsmith.control.programs.reward import Candidate, DesignedReward
@@ -38,16 +40,19 @@ class ObjectRelations(DesignedReward):
     def design(self, run: "Run") -> Figures:
         if self.source:
             return {}
-        self._helpers, prompt = "", self.prompt(run)
+        self.notes["relations"], prompt = "", self.prompt(run)
         if self.designer.writes:
-            [self._helpers] = self.designer.programs(
-                [f"{prompt}\n\n{_RELATIONS}"], None, self._load
-            )
-            prompt += f"\n\nWrite `reward` with these relations:\n{fenced(self._helpers)}"
+            [relations] = self.designer.programs([f"{prompt}\n\n{_RELATIONS}"], None, self._load)
+            self.notes["relations"] = relations
+            prompt += f"\n\nWrite `reward` with these relations:\n{fenced(relations)}"
             [draft] = self.write([prompt], lambda source: self.trial(self._whole(source)))
             prompt += f"\n\nYou wrote:\n{fenced(draft)}\n{_RESCALE}"
-        self.source = self._whole(self.write([prompt], self._check_scale)[0])
-        return self._audit(run) if self.audits else {}
+        self._write_scaled(prompt)
+        return self._audit(run)
+
+    def mend(self, run: "Run", cause: str, episodes: Sequence[Episode]) -> None:
+        self._write_scaled(self.prompt(run, mending(self.source, cause), _RESCALE), episodes)
+        self._audit(run, episodes)
 
     def _load(self, source: str) -> None:
         self.runner.load(source)
@@ -56,15 +61,22 @@ class ObjectRelations(DesignedReward):
 
     def _whole(self, source: str) -> str:
         """A model may repeat the relations, or take them as given."""
-        is_whole = {*defined_names(self._helpers)} <= {*defined_names(source)}
-        return source if is_whole else f"{self._helpers}\n\n{source}"
+        relations = self.notes["relations"]
+        is_whole = {*defined_names(relations)} <= {*defined_names(source)}
+        return source if is_whole else f"{relations}\n\n{source}"
 
-    def _check_scale(self, source: str) -> None:
-        paid = np.concatenate(self.trial(self._whole(source)))
-        if abs(paid).max() > 1 + 1e-6:
-            raise ProgramError(f"it pays from {paid.min():.3g} to {paid.max():.3g}, beyond -1 to 1")
+    def _write_scaled(self, prompt: str, episodes: Sequence[Episode] = ()) -> None:
+        def check(source: str) -> None:
+            paid = np.concatenate(self.trial(self._whole(source), episodes))
+            if abs(paid).max() > 1 + 1e-6:
+                low, high = paid.min(), paid.max()
+                raise ProgramError(f"it pays from {low:.3g} to {high:.3g}, beyond -1 to 1")
 
-    def _audit(self, run: "Run") -> Figures:
+        self.source = self._whole(self.write([prompt], check)[0])
+
+    def _audit(self, run: "Run", episodes: Sequence[Episode] = ()) -> Figures:
+        if not self.audits:
+            return {}
         auditor, counts = GymAuditor(run.gym, trusted=run.trusted, seed=run.settings.seed), []
         for remaining in reversed(range(self.audits + 1)):
             findings = auditor.audit(Candidate(self, self.source)).findings
@@ -75,5 +87,5 @@ class ObjectRelations(DesignedReward):
             logger.warning("the audit of the program: %s", found)
             if remaining:
                 prompt = self.prompt(run, mending(self.source, found), _RESCALE)
-                self.source = self._whole(self.write([prompt], self._check_scale)[0])
+                self._write_scaled(prompt, episodes)
         return {"first_findings": counts[0], "findings": counts[-1]}

@@ -1,13 +1,16 @@
 """Auto MC-Reward: a designer, a critic of its code, and an analyser of the agent's failures."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from rewardsmith.control.episodes import Episode
 from rewardsmith.control.parts import Figures
-from rewardsmith.control.programs.designer import NoProgramError, fenced
+from rewardsmith.control.programs.designer import NoProgramError, fenced, mending
 from rewardsmith.control.programs.reward import DesignedReward, check_success
 from rewardsmith.control.programs.steps import each_told
 from rewardsmith.control.spaces import Array
@@ -54,14 +57,20 @@ class Reviewed(DesignedReward):
         if self.source and not advice:
             run.skips_training = True  # the agent never fails, so it is kept
             return {}
-        prompt = self.prompt(run, advice)
-        [source], revisions = self.write([prompt]), 0
+        return self._write_reviewed(run, self.prompt(run, advice))
+
+    def mend(self, run: "Run", cause: str, episodes: Sequence[Episode]) -> None:
+        self._write_reviewed(run, self.prompt(run, mending(self.source, cause)), episodes)
+
+    def _write_reviewed(self, run: "Run", prompt: str, episodes: Sequence[Episode] = ()) -> Figures:
+        check = functools.partial(self.trial, episodes=episodes)
+        [source], revisions = self.write([prompt], check), 0
         for _ in range(self.reviews * self.designer.writes):
             if not (objection := self._objection(run, source, revisions)):
                 break
             revising = f"You wrote:\n{fenced(source)}\nA reviewer says:\n{objection}\n\nRevise it."
             try:
-                [source] = self.write([f"{prompt}\n\n{revising}"])
+                [source] = self.write([f"{prompt}\n\n{revising}"], check)
             except NoProgramError:
                 break  # the one before it runs
             revisions += 1

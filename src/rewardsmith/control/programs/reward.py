@@ -74,6 +74,11 @@ class DesignedReward(FittedReward):
     def design(self, run: "Run") -> Figures:
         """Set `source`, or leave it. Returns metrics."""
 
+    def mend(self, run: "Run", cause: str, episodes: Sequence[Episode]) -> None:
+        """Replace `source`, which failed on these episodes. A method's own checks belong here."""
+        prompt = self.prompt(run, mending(self.source, cause))
+        [self.source] = self.write([prompt], lambda source: self.trial(source, episodes))
+
     def weighed(self, terms: dict[str, Array]) -> dict[str, Array]:
         """What is paid of the terms that a program returns."""
         return terms
@@ -145,8 +150,7 @@ class DesignedReward(FittedReward):
             cause = str(error)
         # An agent gets to states that the trial never had, such as a distance of 0 to the goal.
         logger.warning("the program is sent back to be mended: %s", cause)
-        prompt = self.prompt(self._run, mending(self.source, cause))
-        [self.source] = self.write([prompt], lambda source: self.trial(source, episodes))
+        self.mend(self._run, cause, episodes)
         return self.terms_by(self.source, episodes)
 
     def score(self, episodes: Sequence[Episode]) -> list[Array]:

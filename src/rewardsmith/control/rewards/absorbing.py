@@ -35,7 +35,7 @@ def absorbed(episode: Episode, actions: Batch) -> Episode:
 
 @dataclass(frozen=True)
 class Absorption:
-    """Of a run whose episodes all lasted until the time limit.
+    """The discount and time limit of a run that had the wrapper `absorbing`.
 
     Its reward may pay the absorbing state. Where episodes do end, leaving that out would make any
     positive reward teach an agent to put off the end, even if the end is the goal.
@@ -47,18 +47,21 @@ class Absorption:
     def pay(self, reward: StepReward, episodes: Sequence[Episode]) -> list[Array]:
         """The reward, plus the absorbing state's discounted value at a step that terminates."""
         is_markov = reward.timing == "markov"  # then one step stands for them all
-        discounts = self.gamma ** np.arange(1, self.horizon + 1)
+        # An agent that discounts looks past the time limit, so the last step repeats for ever.
+        if self.gamma < 1 and reward.timing != "episodic":
+            repeats = self.gamma / (1 - self.gamma)
+        else:
+            repeats = self.horizon - 1 if is_markov else 0
 
         def continued(episode: Episode) -> Episode:
-            extra = 1 if is_markov else max(self.horizon - len(episode), 0)
+            extra = 1 if is_markov else max(self.horizon - len(episode), 1 if repeats else 0)
             return absorbed(episode, take(episode.actions, np.full(extra, -1)))
 
         paid = []
         longer = [continued(each) if each.terminated else each for each in episodes]
         for episode, values in zip(episodes, reward(longer), strict=True):
             own, later = values[: len(episode)].copy(), values[len(episode) :]
-            own[-1] += (
-                later.sum() * discounts.sum() if is_markov else later @ discounts[: len(later)]
-            )
+            discounted = later * self.gamma ** np.arange(1, len(later) + 1)
+            own[-1] += discounted.sum() + repeats * discounted[-1:].sum()
             paid.append(own)
         return paid

@@ -4,9 +4,9 @@ import functools
 import inspect
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rewardsmith.control.catalog import REWARDS
 from rewardsmith.control.parts import load_part, save_part
@@ -17,10 +17,13 @@ from rewardsmith.core.errors import InputError, require
 from rewardsmith.core.given import GIVEN_IN_PYTHON, given_or_named
 from rewardsmith.core.registry import check_options, names_code
 from rewardsmith.core.secrets import hide_secrets
-from rewardsmith.core.settings import name_and_options
+from rewardsmith.core.settings import Share, name_and_options
 from rewardsmith.rewards.loading import STEP_REWARD_MARK, saved_step_reward
 from rewardsmith.runs import atomic
 from rewardsmith.runs.folder import read_record, reading, write_record
+
+if TYPE_CHECKING:
+    from rewardsmith.control.run import Run
 
 Member: TypeAlias = Any  # the annotation of an option that is anything which `load_reward` takes
 
@@ -84,7 +87,9 @@ def _build(factory: Any, name: str, options: Mapping[str, Any]) -> StepReward:
     return reward
 
 
-def _load_saved(folder: Path, *, trust_code: bool = False) -> StepReward:
+def _load_saved(
+    folder: Path, *, trust_code: bool = False, gamma: Share | None = None
+) -> StepReward:
     if (place := saved_step_reward(folder)) is None:
         raise InputError(f"{folder} holds no reward from `fit --gym` or `train --gym`")
     with reading(place / STEP_REWARD_MARK):
@@ -94,19 +99,7 @@ def _load_saved(folder: Path, *, trust_code: bool = False) -> StepReward:
     check_loadable(table, folder, trust_code=trust_code)
     reward = load_reward(table)
     load_part(reward, place)
-    return Frozen(reward, absorption)
-
-
-def with_absolute_folders(value: Any) -> Any:
-    """A reward's table, such that the saved rewards in it are found from anywhere."""
-    if isinstance(value, dict):
-        return {key: with_absolute_folders(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [*map(with_absolute_folders, value)]
-    is_saved = (
-        type(value) is str and value and value not in REWARDS and saved_step_reward(Path(value))
-    )
-    return str(Path(value).absolute()) if is_saved else value
+    return Frozen(reward, absorption, gamma)
 
 
 def check_loadable(table: Mapping[str, Any], folder: Path, *, trust_code: bool) -> None:
@@ -136,16 +129,27 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 class Frozen(StepReward):
-    """A saved reward. It has no members for a run to see, so nothing fits it again."""
+    """A saved reward. It has no members for a run to see, so nothing fits it again.
 
-    def __init__(self, reward: StepReward, absorption: Absorption | None) -> None:
+    `gamma` discounts any absorbing state. By default it is that of the agent which is being paid,
+    and outside a run that of the run which saved it.
+    """
+
+    def __init__(
+        self, reward: StepReward, absorption: Absorption | None, gamma: float | None
+    ) -> None:
         self.reward, self.name, self._absorption = reward, reward.name, absorption
         self.reads, self.timing = reward.reads, reward.timing
-        self.needs_batches = reward.needs_batches
+        self.needs_batches, self._gamma = reward.needs_batches, gamma
+
+    def start(self, run: "Run") -> None:
+        if self._gamma is None and run.agent:
+            self._gamma = run.agent.gamma
 
     def score(self, episodes: Any) -> Any:
         if self._absorption:
-            return self._absorption.pay(self.reward, episodes)
+            gamma = self._absorption.gamma if self._gamma is None else self._gamma
+            return replace(self._absorption, gamma=gamma).pay(self.reward, episodes)
         return self.reward.score(episodes)
 
     def terms(self, episodes: Any) -> Any:

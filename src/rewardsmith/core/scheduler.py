@@ -14,7 +14,7 @@ They nest: any coroutine may use `together`, and a service or a thread may `run`
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -63,6 +63,17 @@ class _Pending(list[_Ask | _Thread]):
 
 
 Waiting: TypeAlias = Generator[_Pending, None, T]
+
+
+def map_in_threads(function: Callable[[Item], T], items: Sequence[Item], threads: int) -> list[T]:
+    """The result for each item, in order. A failure or an interrupt does not wait for the rest."""
+    if len(items) <= 1:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def ask(service: Service[Item, T], items: Sequence[Item]) -> Waiting[list[T]]:

@@ -5,21 +5,17 @@ import json
 import os
 import random
 import time
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 
 from rewardsmith.core.errors import InputError, describe
 from rewardsmith.core.text import excerpt
-
-T = TypeVar("T")
-Reply = TypeVar("Reply")
 
 _CONNECT_SECONDS = 10.0
 _FIRST_PAUSE_SECONDS = 0.2
@@ -125,17 +121,6 @@ class Connection:
         """Some servers quote the request's headers in an error."""
         secret = read_secret(self.secret_variable) or ""
         return text.replace(secret, "***") if len(secret) >= _SHORTEST_REAL_SECRET else text
-
-
-def in_threads(ask: Callable[[T], Reply], items: Sequence[T], threads: int) -> list[Reply]:
-    """The reply to each item, in order. A failure or an interrupt does not wait for the others."""
-    if len(items) == 1:
-        return [ask(items[0])]
-    pool = ThreadPoolExecutor(threads)
-    try:
-        return list(pool.map(ask, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def checked_url(text: str, secret_variable: str | None) -> str:

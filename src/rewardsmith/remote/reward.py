@@ -13,8 +13,9 @@ from rewardsmith.core.content import Media
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.records import Group, Score
 from rewardsmith.core.reward import Reward
+from rewardsmith.core.scheduler import map_in_threads
 from rewardsmith.core.settings import Seconds
-from rewardsmith.remote.http import Connection, RequestError, checked_url, in_threads
+from rewardsmith.remote.http import Connection, RequestError, checked_url
 from rewardsmith.remote.protocol import (
     MAX_ROWS,
     TOKEN_VARIABLE,
@@ -69,7 +70,7 @@ class RemoteReward(Reward):
         return self._info.is_relative
 
     def score_groups(self, groups: Sequence[Group]) -> list[list[Score]]:
-        replies = in_threads(self._score, list(self._batches(groups)), self.connections)
+        replies = map_in_threads(self._score, list(self._batches(groups)), self.connections)
         scores = (score for reply in replies for score in reply)
         return [[next(scores) for _ in group.rollouts] for group in groups]
 

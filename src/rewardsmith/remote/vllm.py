@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
@@ -10,7 +11,8 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from rewardsmith.core.errors import InputError, RewardsmithError
 from rewardsmith.core.records import Prompt, TokenIds
 from rewardsmith.core.sampling import Continuation, Request
-from rewardsmith.remote.http import Connection, RequestError, checked_url, in_threads
+from rewardsmith.core.scheduler import map_in_threads
+from rewardsmith.remote.http import Connection, RequestError, checked_url
 from rewardsmith.remote.served.wire import ListedModel
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -120,13 +122,14 @@ class VllmClient:
         self, model: str, requests: Sequence[Request], stop_ids: Collection[int]
     ) -> list[Choice]:
         """Each rollout is a call of its own, since a call has only one seed."""
-        return in_threads(lambda r: self._complete(model, r, stop_ids), requests, _IN_FLIGHT)
+        return map_in_threads(lambda r: self._complete(model, r, stop_ids), requests, _IN_FLIGHT)
 
     def read(
         self, model: str, continuations: Sequence[Continuation], count: int
     ) -> list[list[dict[int, float]]]:
         """At each token of each continuation, its log-prob and those of the `count` likeliest."""
-        return in_threads(lambda c: self._read_tokens(model, c, count), continuations, _IN_FLIGHT)
+        read = partial(self._read_tokens, model, count=count)
+        return map_in_threads(read, continuations, _IN_FLIGHT)
 
     def tokenize(
         self, model: str, prompt: Prompt, options: Mapping[str, Any] | None = None

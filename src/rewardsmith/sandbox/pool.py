@@ -7,12 +7,12 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.limits import usable_cores
+from rewardsmith.core.scheduler import map_in_threads
 from rewardsmith.core.text import excerpt
 from rewardsmith.sandbox.guest.channel import ChannelError
 from rewardsmith.sandbox.guest.plain import NotPlainError
@@ -99,18 +99,8 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
 
     def call(self, source: str, function: str, /, *arguments: Any, **keywords: Any) -> Any:
         """Load a module afresh and call one of its functions. Plain data goes in and comes out."""
-        patience = self.limits.patience
-        with self.start(f"{PROGRAMS}:run_function") as process:
-            try:
-                process.channel.send([source, function, arguments, keywords], patience)
-                reply = process.channel.receive(patience)
-            except NotPlainError as error:
-                raise ProgramError(f"the program cannot be given its arguments: {error}") from None
-            except TimeoutError:
-                raise ProgramError("the program exceeded the time limit") from None
-            except ChannelError as error:
-                raise ProgramError(process.stop().explain_silence(str(error))) from None
-            outcome = process.stop()
+        job = [source, function, arguments, keywords]
+        reply, outcome = self.exchange(f"{PROGRAMS}:run_function", job)
         match reply:
             case ["raised", str(message)]:
                 raise ProgramError(f"the program raised {excerpt(message, 200)}")
@@ -119,6 +109,26 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
             case ["returned", value]:
                 return value
         raise ProgramError("the program returned something that is not plain data")
+
+    def exchange(self, entry: str, job: Any, blobs: Iterable[bytes] = ()) -> tuple[Any, Outcome]:
+        """Start a guest, send it a job and any raw bytes, and take its one reply.
+
+        Raises `ProgramError` if it gives none.
+        """
+        timeout = self.limits.wall_limit
+        with self.start(entry) as process:
+            try:
+                process.channel.send(job, timeout)
+                for blob in blobs:
+                    process.channel.send_bytes(blob, timeout)
+                reply = process.channel.receive(timeout)
+            except NotPlainError as error:
+                raise ProgramError(f"the program cannot be given its arguments: {error}") from None
+            except TimeoutError:
+                raise ProgramError("the program exceeded the time limit") from None
+            except ChannelError as error:
+                raise ProgramError(process.stop().explain_silence(str(error))) from None
+            return reply, process.stop()
 
     def start(self, *entries: str, stdin: str | bytes = b"") -> Process:
         """Call a guest `module:function`, or a module's `serve`, with its `Channel`.
@@ -197,11 +207,5 @@ def map_on_all_cores(
     function: Callable[[Item], Result], items: Sequence[Item], workers: int | None = None
 ) -> list[Result]:
     """Apply a function that waits on a sandbox to each item, with one thread per usable core."""
-    if len(items) <= 1:
-        return [function(item) for item in items]
     most = min(usable_cores(), os.sysconf("SC_OPEN_MAX") // _FILES_PER_WORKER)
-    executor = ThreadPoolExecutor(workers or max(1, most), "sandbox")
-    try:
-        return list(executor.map(function, items))
-    finally:
-        executor.shutdown(wait=False, cancel_futures=True)  # an interrupt waits for no program
+    return map_in_threads(function, items, workers or max(1, most))

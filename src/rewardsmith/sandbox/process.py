@@ -46,7 +46,7 @@ class Process(contextlib.AbstractContextManager["Process"]):
 
     def wait(self) -> Outcome:
         """Let the program finish, for at most the wall limit."""
-        if not self.outcomes and not self._server.control.ready(self._limits.patience):
+        if not self.outcomes and not self._server.control.ready(self._limits.wall_limit):
             return replace(self.stop(), exceeded="time")
         return self._collect()
 

@@ -34,8 +34,8 @@ class Limits:
     output_bytes: int = 2**20
 
     @property
-    def patience(self) -> float:
-        """The wall limit in seconds."""
+    def wall_limit(self) -> float:
+        """`wall_seconds`, or by default several times the CPU limit."""
         return self.wall_seconds or 6 * self.cpu_seconds + 10
 
 
@@ -56,8 +56,8 @@ class Outcome:
         if self.exit_code < 0:
             return f"crashed ({signal.strsignal(-self.exit_code)})"
         if self.exit_code > 0:
-            last_line = excerpt(self.stderr.rstrip().rpartition("\n")[2], 200)
-            return f"exited with status {self.exit_code}: {last_line}".removesuffix(": ")
+            said = excerpt(last_line(self.stderr), 200)
+            return f"exited with status {self.exit_code}: {said}".removesuffix(": ")
         return None
 
     def explain_silence(self, symptom: str) -> str:
@@ -65,3 +65,8 @@ class Outcome:
         if self.exceeded or self.exit_code not in (0, -signal.SIGKILL):
             return f"the program {self.failure}"
         return f"the program gave no answer: {symptom}"
+
+
+def last_line(log: str) -> str:
+    """Where a traceback names its error."""
+    return log.rstrip().rpartition("\n")[2]

@@ -18,7 +18,7 @@ from typing import Any, cast
 from rewardsmith.core.text import excerpt
 from rewardsmith.sandbox.guest.channel import Channel, ChannelError
 from rewardsmith.sandbox.guest.folder import remove
-from rewardsmith.sandbox.records import Isolation, Limits, SandboxError
+from rewardsmith.sandbox.records import Isolation, Limits, SandboxError, last_line
 from rewardsmith.sandbox.syscalls import compile_filter
 from rewardsmith.sandbox.view import View
 
@@ -52,14 +52,14 @@ class Blueprint:
 
     def setup(self, isolation: Isolation, syscall_filter: bytes, folder: str) -> dict[str, Any]:
         """What the guest's server is told."""
+        # Bubblewrap mounts nothing but the view.
+        readable = ["/"] if isolation == "bubblewrap" else list(map(str, self.view.readable()))
         return {
             "isolation": isolation,
             "limits": asdict(self.limits),
             "filter": syscall_filter,
             "folder": folder,
-            "readable": ["/"]
-            if isolation == "bubblewrap"
-            else list(map(str, self.view.readable())),
+            "readable": readable,
             "listable": list(map(str, self.view.listable())),
             "import_path": list(map(str, self.view.import_path)),
             "shown": [path.name for path in self.view.added],
@@ -93,7 +93,7 @@ class Server:
             message = self.control.receive(timeout=_REPLY_SECONDS)
         except (ChannelError, TimeoutError) as error:
             log = os.pread(self._log, 2**16, 0).decode(errors="replace") if self.close.alive else ""
-            message = {"fault": log.strip().rpartition("\n")[2] or f"its server is gone ({error})"}
+            message = {"fault": last_line(log) or f"its server is gone ({error})"}
         if "fault" in message:
             self.close()
             raise SandboxError(f"the sandbox failed: {excerpt(message['fault'], 300)}")

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.text import excerpt
 from rewardsmith.sandbox.guest.channel import Channel, ChannelError
-from rewardsmith.sandbox.records import Limits, Outcome, SandboxError
+from rewardsmith.sandbox.records import Limits, Outcome, SandboxError, last_line
 from rewardsmith.sandbox.server import namespaces, spawn, system_mounts, with_imports
 from rewardsmith.sandbox.syscalls import PATH_ARGUMENTS, compile_filter, syscall_number
 from rewardsmith.sandbox.view import build_view
@@ -123,7 +123,7 @@ class Shell:
         job = {
             "command": command.encode(errors="replace"),
             "files": {path: tuple(file) for path, file in files.items()},
-            "limits": {**asdict(limits), "wall_seconds": limits.patience},
+            "limits": {**asdict(limits), "wall_seconds": limits.wall_limit},
             "cwd": cwd,
             "env": {**self.variables, **(env or {})},
             "keep": keep,
@@ -159,12 +159,12 @@ class Shell:
                 with contextlib.suppress(OSError):  # its log tells why it is gone
                     ours.sendall(marshal.dumps((with_imports((_SUPERVISOR,)), job)))
                 has_started = bool(channel.receive(_SPARE_SECONDS))
-                return channel.receive(limits.patience + _SPARE_SECONDS)
+                return channel.receive(limits.wall_limit + _SPARE_SECONDS)
             except (ChannelError, TimeoutError) as error:
                 if has_started:
                     return -9, b"", None, None
-                said = os.pread(log.fileno(), 2**16, 0).decode(errors="replace").strip()
-                cause = excerpt(said.rpartition("\n")[2] or str(error), 300)
+                said = os.pread(log.fileno(), 2**16, 0).decode(errors="replace")
+                cause = excerpt(last_line(said) or str(error), 300)
                 raise SandboxError(f"the sandbox failed: {cause}") from None
             finally:
                 ours.close()  # which ends a command that is still running
@@ -207,9 +207,8 @@ class Shell:
             (venv / "bin" / name).symlink_to(python)
         mounts = ["--ro-bind", str(venv), _VENV, "--ro-bind", f"{venv}/empty", "/etc/ld.so.preload"]
         for path in self._view.added:
-            (Path.mkdir if path.is_dir() else Path.touch)(
-                venv / packages / path.name, exist_ok=True
-            )
+            make_mount_point = Path.mkdir if path.is_dir() else Path.touch
+            make_mount_point(venv / packages / path.name, exist_ok=True)
             mounts += ["--ro-bind", str(path), str(_VENV / packages / path.name)]
         return mounts
 

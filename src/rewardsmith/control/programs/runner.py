@@ -11,7 +11,6 @@ from rewardsmith.control import spaces
 from rewardsmith.control.spaces import Array, Batch
 from rewardsmith.core.text import excerpt
 from rewardsmith.sandbox import Isolation, Limits, ProgramError, Sandbox
-from rewardsmith.sandbox.guest.channel import ChannelError
 
 MEMORY = "memory"
 
@@ -70,17 +69,7 @@ class Runner:
             return [array.dtype.str, [*array.shape]]
 
         job = [source, function, spaces.map_arrays(set_aside, given), [*lengths], memory]
-        patience = self.sandbox.limits.patience
-        with self.sandbox.start(_GUEST) as process:
-            try:
-                process.channel.send(job, patience)
-                for array in arrays:
-                    process.channel.send_bytes(array.tobytes(), patience)
-                reply = process.channel.receive(patience)
-            except TimeoutError:
-                raise ProgramError("the program exceeded the time limit") from None
-            except ChannelError as error:
-                raise ProgramError(process.stop().explain_silence(str(error))) from None
+        reply, _ = self.sandbox.exchange(_GUEST, job, (array.tobytes() for array in arrays))
         match reply:
             case ["returned", list(values)] if len(values) == sum(lengths):
                 return values

@@ -16,9 +16,10 @@ from rewardsmith.core.reasoning import END_THINK, THINK
 from rewardsmith.core.records import Rollout
 from rewardsmith.core.responses import split_response
 from rewardsmith.core.sampling import Model, Query
+from rewardsmith.core.scheduler import map_in_threads
 from rewardsmith.core.settings import validate
 from rewardsmith.core.text import excerpt
-from rewardsmith.remote.http import Connection, RequestError, checked_url, in_threads
+from rewardsmith.remote.http import Connection, RequestError, checked_url
 from rewardsmith.remote.served import complaints, wire
 from rewardsmith.remote.served.completions import Completion
 
@@ -96,7 +97,9 @@ class ServedModel(Model):
     def respond(self, queries: Sequence[Query]) -> list[Rollout]:
         # The first goes alone, to learn which fields the server takes.
         rollouts = [self._answer(queries[0])] if queries and self._refused is None else []
-        rollouts += in_threads(self._answer, queries[len(rollouts) :], self._settings.concurrency)
+        rollouts += map_in_threads(
+            self._answer, queries[len(rollouts) :], self._settings.concurrency
+        )
         return self._with_openers(queries, rollouts)
 
     def close(self) -> None:

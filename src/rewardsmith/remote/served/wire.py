@@ -13,6 +13,7 @@ from rewardsmith.core.calls import tools_of, without_tools
 from rewardsmith.core.content import text_of
 from rewardsmith.core.prompts import as_messages, media_in
 from rewardsmith.core.records import Message, Schema
+from rewardsmith.core.responses import REASONING_KEYS
 from rewardsmith.core.sampling import Query
 from rewardsmith.core.settings import Seconds, Settings
 from rewardsmith.remote.served.media import in_parts
@@ -41,10 +42,9 @@ _SEEDS = 2**31  # some servers keep 32 bits, and take the highest value to mean 
 CONTINUE_FLAG, UNMARKED_PREFILL, PREFILL = "continue_final_message", "unmarked prefill", "prefill"
 _GO_ON = "Go on with your reply from exactly where it stops, without repeating any of it."
 
-_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")  # of an earlier turn
 DISPENSABLE = (
     *_NEUTRAL,
-    *_REASONING_KEYS,
+    *REASONING_KEYS,
     *("generation_config", "seed", "max_tokens", "stop", CONTINUE_FLAG),
 )
 
@@ -124,7 +124,7 @@ def write_request(query: Query, settings: ServedSettings, refused: Collection[st
         return HttpRequest(TEXT_ROUTE, {"prompt": query.prompt, **body, **settings.extra}, features)
     said = _with_media_in_parts(as_messages(without_tools(query.prompt)), settings.image_size)
     messages = list(_in_openai_shape(list(said), refused))
-    features.update(key for message in messages for key in _REASONING_KEYS if key in message)
+    features.update(key for message in messages for key in REASONING_KEYS if key in message)
     if begun_reply(query) is not None:
         features |= {CONTINUE_FLAG, UNMARKED_PREFILL, PREFILL}.difference(refused)
         if PREFILL in refused:

@@ -23,6 +23,7 @@ from rewardsmith.rewards.code.printing import first_difference, quote
 from rewardsmith.rewards.code.suites import AssertSuite, StdinSuite, Suite
 from rewardsmith.sandbox import Isolation, Limits, Outcome, Process, Sandbox, SandboxError
 from rewardsmith.sandbox.guest.channel import Channel, ChannelError
+from rewardsmith.sandbox.records import last_line
 
 _REPORT_BYTES = 2**26
 _GUEST = "rewardsmith.rewards.code.guest"
@@ -83,7 +84,7 @@ class Runner:
         self._isolation, self._packages = isolation, tuple(packages)
         sandbox = functools.partial(Sandbox, isolation=isolation, packages=self._packages)
         self.sandbox = sandbox(limits, modules=[_SOLUTION])
-        lasting = replace(limits, cpu_seconds=_CHECKER_CPU_SECONDS, wall_seconds=limits.patience)
+        lasting = replace(limits, cpu_seconds=_CHECKER_CPU_SECONDS, wall_seconds=limits.wall_limit)
         self._checkers = sandbox(lasting, modules=[_CHECKER])
         self._shared: dict[_Setup, Sandbox] = {}
         self._idle_checkers: list[Process] = []
@@ -111,7 +112,7 @@ class Runner:
             outcome = self.sandbox.run_python(code, stdin=case.input)
             if outcome.failure:
                 problem: str | None = f"the program {outcome.failure}"
-                fault = _fault_of(outcome.stderr.rstrip().rpartition("\n")[2])
+                fault = _fault_of(last_line(outcome.stderr))
             else:
                 difference = first_difference(outcome.stdout, case.output, suite.tolerance)
                 problem = difference and f"for the input {quote(case.input)}, {difference}"
@@ -154,15 +155,15 @@ class Runner:
         self, checker: Channel, solution: Process, job: dict[str, Any]
     ) -> tuple[dict[str, Any] | None, Outcome]:
         """Connect the two and wait. The solution has no channel to this process after that."""
-        patience, checker.max_bytes = self.sandbox.limits.patience, _REPORT_BYTES
+        wall_limit, checker.max_bytes = self.sandbox.limits.wall_limit, _REPORT_BYTES
         try:
             checker.send_files([solution.channel.connection.fileno()])
             checker.send_bytes(marshal.dumps(job))
-            if checker.ready(patience):
-                return checker.receive(timeout=patience), solution.stop()
+            if checker.ready(wall_limit):
+                return checker.receive(timeout=wall_limit), solution.stop()
             # Hanging up on the solution frees the checker to say how far it had come.
             solution.channel.connection.shutdown(socket.SHUT_RDWR)
-            return checker.receive(timeout=patience), replace(solution.stop(), exceeded="time")
+            return checker.receive(timeout=wall_limit), replace(solution.stop(), exceeded="time")
         except (ChannelError, TimeoutError):
             return None, solution.stop()
 

@@ -52,10 +52,10 @@ class Interpreter:
 
     def _run(self, code: str) -> str:
         process = self._process = self._process or self.sandbox.start(f"{_CELLS}:serve")
-        patience = self.sandbox.limits.patience
+        wall_limit = self.sandbox.limits.wall_limit
         try:
-            process.channel.send(textwrap.dedent(code), timeout=patience)
-            printed, has_raised = process.channel.receive(timeout=patience)
+            process.channel.send(textwrap.dedent(code), timeout=wall_limit)
+            printed, has_raised = process.channel.receive(timeout=wall_limit)
             return (ErrorText if has_raised else str)(str(printed).rstrip("\n"))
         except (ChannelError, TimeoutError) as error:
             self._process = None

@@ -27,7 +27,7 @@ from rewardsmith.evaluation.figures import entropy_of, figures_of
 from rewardsmith.reports.rollouts import rollout_entry
 from rewardsmith.runs.log import Log
 from rewardsmith.runs.rows import rollout_rows
-from rewardsmith.training.branches import aggregated
+from rewardsmith.training.branches import token_weights
 from rewardsmith.training.learner import Learner
 from tests.environments.scripted import Quoting, Scripted, driver_of, heard, play
 from tests.tiny import save_tiny_model, tiny_policy
@@ -335,7 +335,7 @@ def test_what_an_agent_cannot_be_given_is_refused():
 @pytest.mark.parametrize("aggregation", [sequence_mean, token_mean, constant])
 def test_branches_weigh_as_much_as_one_sequence_of_their_tokens(aggregation):
     mask = torch.tensor([[1, 1, 0], [0, 1, 1], [1, 0, 1], [0, 0, 1]]).bool()
-    weights = aggregated(aggregation, mask, torch.tensor([0, 1, 0, 0]), 5)
+    weights = token_weights(aggregation, mask, torch.tensor([0, 1, 0, 0]), 5)
     whole = aggregation(torch.tensor([[1, 1, 1, 1, 1], [1, 1, 0, 0, 0]]).bool(), 5)
     assert torch.equal(weights, whole[[0, 1, 0, 0], :1] * mask)
 

@@ -345,7 +345,7 @@ def test_only_a_mixture_among_like_groups_is_a_finding(shows, status):
     noise, held_out, before = torch.randn(3, 256, generator=torch.Generator().manual_seed(0))
     places = torch.arange(256)
     gains = Gains(noise + 4 * shows(places // 8, places, before), held_out)
-    assert memorisation.judged(gains, places // 8, before)[0] == status
+    assert memorisation.status_of(gains, places // 8, before)[0] == status
 
 
 def test_a_jump_in_the_held_out_loss_keeps_only_statistics_from_clearing_a_span():
@@ -368,7 +368,7 @@ def test_a_jump_in_the_held_out_loss_keeps_only_statistics_from_clearing_a_span(
     ],
 )
 def test_rounding_excuses_only_as_much_as_it_explains(error, rounding, status):
-    assert replay.judged(error, rounding) == status
+    assert replay.status_of(error, rounding) == status
 
 
 def test_adam_reaches_its_limit_on_the_worst_gradients():

@@ -20,14 +20,14 @@ def with_branches(rollouts: Sequence[Rollout]) -> tuple[list[Rollout], Tensor]:
     return [*rollouts, *branches], torch.tensor(owners, dtype=torch.long)
 
 
-def inherited(advantages: Tensor, mask: Tensor, owners: Tensor) -> Tensor:
+def with_branch_advantages(advantages: Tensor, mask: Tensor, owners: Tensor) -> Tensor:
     """The rollouts' advantages, and below them each branch with its rollout's mean."""
     count = len(advantages)
     means = advantages.sum(-1) / mask[:count].sum(-1).clamp(min=1)
     return torch.cat([advantages, means[owners[count:], None] * mask[count:]])
 
 
-def aggregated(aggregation: Aggregation, mask: Tensor, owners: Tensor, limit: int) -> Tensor:
+def token_weights(aggregation: Aggregation, mask: Tensor, owners: Tensor, limit: int) -> Tensor:
     """Each token's weight, as if a rollout and its branches were one sequence."""
     if len(owners.unique()) == len(owners):
         return aggregation(mask, limit)

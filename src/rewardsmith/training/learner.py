@@ -18,7 +18,7 @@ from rewardsmith.core.sampling import EXACT_KL, Reading
 from rewardsmith.core.traits import traits_of
 from rewardsmith.models.optimizer import Optimizer
 from rewardsmith.models.policy import Trainable
-from rewardsmith.training.branches import aggregated, inherited, with_branches
+from rewardsmith.training.branches import token_weights, with_branch_advantages, with_branches
 from rewardsmith.training.hooks import (
     AddsGradient,
     Augments,
@@ -89,7 +89,7 @@ class Learner:
         return group
 
     def _credit(self, groups: Sequence[Group]) -> Batch:
-        # Groups whose advantages are settled go last, and the advantage never sees them.
+        # Groups that already have advantages go last, and the method's advantage skips them.
         groups = sorted(groups, key=lambda group: bool(group.advantages))
         outcomes = Outcomes.of(groups)
         (rollouts, owners), count = with_branches(outcomes.rollouts), len(outcomes.mask)
@@ -98,11 +98,12 @@ class Learner:
         width = max((len(rollout.token_ids) for rollout in rollouts), default=0)
         mask = padded([rollout.trainable for rollout in rollouts], width).bool()
         sampled = padded([rollout.logprobs for rollout in rollouts], width)
-        kl = theirs = None
+        kl = reference = None
         if self._reference and self._settings.kl.weight and self._settings.kl.in_reward:
-            theirs = self._reference.logprobs(rollouts, self._temperature, mask.any(-1))
-            kl = self._method.kl(sampled - theirs) * mask
-        advantages = inherited(self._advantages(groups, mask[:count], kl), mask, owners)
+            reference = self._reference.logprobs(rollouts, self._temperature, mask.any(-1))
+            kl = self._method.kl(sampled - reference) * mask
+        advantages = self._advantages(groups, mask[:count], kl)
+        advantages = with_branch_advantages(advantages, mask, owners)
         tokens = Tokens.of(sampled, advantages, mask, outcomes.groups[owners])
         is_fresh = [not r.logprobs or r.policy_version == self._policy.version for r in rollouts]
         fresh = torch.tensor(is_fresh, dtype=torch.bool)
@@ -112,10 +113,10 @@ class Learner:
         for weigh in self._method.weightings if mask.any() else ():
             tokens = weigh(tokens)
         if self._reference and self._reads_reference:  # once, for all of the batch's updates
-            if theirs is None:
+            if reference is None:
                 needed = self._active(tokens, tokens.mask)
-                theirs = self._reference.logprobs(rollouts, self._temperature, needed)
-            tokens = replace(tokens, reference_logprobs=theirs)
+                reference = self._reference.logprobs(rollouts, self._temperature, needed)
+            tokens = replace(tokens, reference_logprobs=reference)
         means = iter((advantages.sum(-1) / mask.sum(-1).clamp(min=1)).tolist())
         credited = [replace(g, advantages=tuple(islice(means, len(g.rollouts)))) for g in groups]
         reward_kl = None if kl is None else float(kl.sum() / mask.sum().clamp(min=1))
@@ -129,7 +130,7 @@ class Learner:
         mask = tokens.mask & (tokens.groups % parts == update % parts)[:, None]
         limit = self._settings.sampling.token_limit
         masks, aggregation = (mask, mask & tokens.kl_mask), self._method.aggregation
-        weights = [aggregated(aggregation, each, batch.owners, limit) for each in masks]
+        weights = [token_weights(aggregation, each, batch.owners, limit) for each in masks]
         rows = self._active(tokens, mask).nonzero()[:, 0].tolist()
         totals: Counter[str] = Counter(loss=0)
         with self._policy.balancing([batch.rollouts[row] for row in rows]):

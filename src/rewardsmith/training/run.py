@@ -50,7 +50,7 @@ def execute(plan: Plan, folder: RunFolder, *, resume: bool, callback: Callback |
                     train_in(folder.control(name), controls.pop(name), folder, is_control=True)
             comparison = on_first_rank(compare_with_control)(folder, name)
             summary = replace(summary, controls=[*summary.controls, comparison])
-            _conclude(folder, summary)
+            _save_summary(folder, summary)
     return summary
 
 
@@ -63,7 +63,7 @@ def train_in(
     is_control: bool = False,
 ) -> Summary:
     """`main` is the folder that the user named: this one, or the one that holds it."""
-    if finished := _finished(folder, plan):
+    if finished := _summary_if_finished(folder, plan):
         return finished
     if not is_control:
         plan.show_first_prompt()
@@ -75,8 +75,8 @@ def train_in(
         _start_trackers(plan, folder, loop.checkpointer.step, trackers)
         try:
             with current_ranks().together():
-                ending = loop.run(callback and partial(_tell, callback))
-                return _finish(loop, folder, loop.policy.whole_model(), ending)
+                ending = loop.run(callback and partial(_call_back, callback))
+                return _save_model_and_summary(loop, folder, loop.policy.whole_model(), ending)
         except DivergedError as error:
             raise DivergedError(f"{error}. {_how_to_go_on(loop, resume)}") from error
         except torch.OutOfMemoryError as error:
@@ -89,7 +89,7 @@ def train_in(
 
 
 @on_first_rank
-def _tell(callback: Callback, metrics: dict[str, Any]) -> None:
+def _call_back(callback: Callback, metrics: dict[str, Any]) -> None:
     callback(metrics)  # what it returns is not for the other ranks
 
 
@@ -101,16 +101,16 @@ def _start_trackers(plan: Plan, folder: RunFolder, step: int, opened: ExitStack)
 
 
 @on_first_rank
-def _finish(loop: Loop, folder: RunFolder, model: Any, ending: Ending) -> Summary:
+def _save_model_and_summary(loop: Loop, folder: RunFolder, model: Any, ending: Ending) -> Summary:
     with staged(folder.model) as stage:
         loop.policy.save(stage, model)
         folder.copy_records(stage)
     summary = summarize(folder, ending, loop.settings.stages)
-    return _conclude(folder, summary)
+    return _save_summary(folder, summary)
 
 
 @on_first_rank
-def _finished(folder: RunFolder, plan: Plan) -> Summary | None:
+def _summary_if_finished(folder: RunFolder, plan: Plan) -> Summary | None:
     """The summary of a run that has done just what is asked, and has no weights to hand back."""
     is_whole = folder.summary.exists() and folder.model.is_dir()
     checkpoint = folder.latest_checkpoint() if is_whole and plan.model.loaded is None else None
@@ -125,7 +125,7 @@ def _finished(folder: RunFolder, plan: Plan) -> Summary | None:
 
 
 @on_first_rank
-def _conclude(folder: RunFolder, summary: Summary) -> Summary:
+def _save_summary(folder: RunFolder, summary: Summary) -> Summary:
     folder.save_summary(asdict(summary))
     try:
         write_report(folder.path)

@@ -50,7 +50,7 @@ def choose(
 
 
 def choose_from_layers(layers: Sequence[Layer], *, resume: bool) -> Choice:
-    """No setting is taken from the folder, which so cannot name code to run."""
+    """No setting is read from the folder, so a folder cannot make this run any code."""
     check_repeated(layers, resume=resume and not is_set("vary", layers))
     settings, candidates = split_layers(layers)
     job = Job("choice", settings.out, resume=resume)

@@ -47,7 +47,7 @@ def choose_by_evaluating(
             warnings = trials.start(earlier)
             if settings.earlier and not earlier:
                 warnings.append("Nothing was reused: the earlier folders hold no model's samples.")
-            search = _race if settings.search == "race" else _learn
+            search = _race if settings.search == "race" else _q_learning
             counts = search(settings, trials)
             warnings += dict.fromkeys(filter(None, (own.caveat() for own in inputs)))
             return _conclude(settings, trials, counts, warnings, str(job.path))
@@ -114,7 +114,7 @@ def _race(settings: ChooseSettings, trials: Trials) -> Counts:
     return run()
 
 
-def _learn(settings: ChooseSettings, trials: Trials) -> Counts:
+def _q_learning(settings: ChooseSettings, trials: Trials) -> Counts:
     """Every candidate that is tried gets the same tasks: as many as the budget allows."""
     tries = max(2, round(settings.share * len(trials.each)))
     price, tasks = max(trial.price for trial in trials.each), len(trials.order)

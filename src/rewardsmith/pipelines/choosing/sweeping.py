@@ -24,11 +24,10 @@ from rewardsmith.pipelines.choosing.folder import claimed
 from rewardsmith.pipelines.choosing.scores import Scores, in_order
 from rewardsmith.pipelines.choosing.settings import Candidate, ChooseSettings
 from rewardsmith.pipelines.train import train_from_layers
-from rewardsmith.rewards.shaping.noise import NoReward
 from rewardsmith.runs.folder import RunFolder
 from rewardsmith.runs.job import Job
 from rewardsmith.runs.resuming import Origin
-from rewardsmith.training.setup.inputs import open_inputs
+from rewardsmith.training.setup.inputs import check_can_rank, open_inputs
 from rewardsmith.training.setup.recipes import run_settings
 from rewardsmith.training.setup.settings import TrainSettings
 
@@ -51,7 +50,7 @@ class _Pause:
 
 
 @dataclass(eq=False)
-class _Run:
+class _SweptRun:
     candidate: Candidate
     layers: list[Layer]
     folder: Path
@@ -97,7 +96,7 @@ def choose_by_training(
     _check(settings, each)
     under = _evaluated_alike(each)
     runs = [
-        _Run(candidate, [under, *candidate.layers], candidate.folder(job.path), _length(own))
+        _SweptRun(candidate, [under, *candidate.layers], candidate.folder(job.path), _length(own))
         for candidate, own in zip(candidates, each, strict=True)
     ]
     longest, warmup = max(run.length for run in runs), max(s.optimizer.warmup_steps for s in each)
@@ -149,7 +148,7 @@ def schedule(runs: int, length: int, warmup: int, budget: int | None) -> list[tu
     )
 
 
-def _advance(job: Job, runs: Sequence[_Run], step: int) -> list[_Run]:
+def _advance(job: Job, runs: Sequence[_SweptRun], step: int) -> list[_SweptRun]:
     """Returns those that are still in."""
     due = [run for run in runs if run.pause.steps < min(step, run.length)]
     pauses = job.map(lambda one: [one[0].advance(min(step, one[0].length))], due, 1, _Pause)
@@ -160,7 +159,9 @@ def _advance(job: Job, runs: Sequence[_Run], step: int) -> list[_Run]:
     return left
 
 
-def _ranked(runs: Sequence[_Run], every: Sequence[_Run]) -> tuple[list[_Run], Scores, Ranking]:
+def _ranked(
+    runs: Sequence[_SweptRun], every: Sequence[_SweptRun]
+) -> tuple[list[_SweptRun], Scores, Ranking]:
     """The runs, best first. These tasks picked them from `every` run, so the bounds count all."""
     rows = [run.held_out() for run in runs]
     ids = [[problem.task.id for problem in row] for row in rows]
@@ -216,8 +217,7 @@ def _data_digest(settings: TrainSettings) -> int:
     if settings.stages:
         return 0
     with open_inputs(settings) as inputs:
-        if isinstance(inputs.eval_reward, NoReward):
-            raise InputError("no reward or grader can score the held-out tasks, so none is best")
+        check_can_rank(inputs.eval_reward)
         return inputs.digest()
 
 

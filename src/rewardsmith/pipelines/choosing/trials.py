@@ -118,7 +118,7 @@ class Trials:
             for each in earlier:
                 reasons[each.path].append(self._adopt(trial, each))
         return [
-            f"Nothing in {path} was reused: {max(found, key=_telling)}."
+            f"Nothing in {path} was reused: {max(found, key=_is_informative)}."
             for path, found in reasons.items()
             if all(found)
         ]
@@ -210,8 +210,8 @@ class Trials:
         return self._models[key]
 
 
-def _telling(reason: str | None) -> bool:
-    """That another candidate has another model explains nothing."""
+def _is_informative(reason: str | None) -> bool:
+    """A folder's model differs from that of most candidates, so any other reason tells more."""
     return not str(reason).startswith("its model.name")
 
 

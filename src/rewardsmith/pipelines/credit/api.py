@@ -14,6 +14,7 @@ from rewardsmith.core.notices import showing_notices
 from rewardsmith.core.secrets import hide_secrets
 from rewardsmith.core.settings import Layer, Part, combine, python_layers, read_toml
 from rewardsmith.pipelines.credit.records import Credit, CreditSettings, as_flags, headline, valued
+from rewardsmith.pipelines.train import rereadable
 from rewardsmith.runs.folder import RunFolder, read_record, reading
 from rewardsmith.runs.job import SUMMARY, Job
 from rewardsmith.runs.resuming import Origin
@@ -46,7 +47,7 @@ def credit(
     """
     if not isinstance(model, str | os.PathLike | dict | None):
         raise InputError("credit trains the model that it is given: pass its name, not the model")
-    layers = python_layers({"model": model, "data": data, "reward": reward}, settings)
+    layers = python_layers({"model": model, "data": rereadable(data), "reward": reward}, settings)
     with showing_notices(unless_configured=True):
         return credit_from_layers(recipe, layers, resume=resume)
 
@@ -77,8 +78,8 @@ def credit_from_layers(
         plan = make_plan(settings, inputs)
         with job.claim(replace(Origin.of(settings, data=inputs.digest()), settings=own)):
             if (job.path / SUMMARY).is_file():
-                return _finished(job, folder, plan)
-            result = _result(_value(plan, folder, sources, own), job, plan, own)
+                return _stored_result(job, folder, plan)
+            result = _result(_run_valuation(plan, folder, sources, own), job, plan, own)
             job.append([])  # stores the fingerprint, which outlives the checkpoints
             job.save_summary(asdict(result))
             shutil.rmtree(folder.checkpoints)  # they were only for a resume
@@ -108,7 +109,9 @@ def _drawing_evenly(settings: TrainSettings, prompts: int) -> TrainSettings:
     return settings.model_copy(update=changes)
 
 
-def _value(plan: "Plan", folder: RunFolder, sources: list[str], own: CreditSettings) -> "Valuation":
+def _run_valuation(
+    plan: "Plan", folder: RunFolder, sources: list[str], own: CreditSettings
+) -> "Valuation":
     from rewardsmith.pipelines.credit.valuation import Valuation
     from rewardsmith.training.planning.assembly import assemble
 
@@ -144,7 +147,7 @@ def _result(valuation: "Valuation", job: Job, plan: "Plan", own: CreditSettings)
     )
 
 
-def _finished(job: Job, folder: RunFolder, plan: "Plan") -> Credit:
+def _stored_result(job: Job, folder: RunFolder, plan: "Plan") -> Credit:
     from rewardsmith.training.planning.resuming import check_same_run
 
     check_same_run(begun := folder.settings(), plan.settings)

@@ -10,6 +10,7 @@ from rewardsmith.core.grouping import group_by
 from rewardsmith.core.records import Group
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.mechanisms.fair_credit import cosine_credit, shift_p_value
+from rewardsmith.models.seeding import generator_of
 from rewardsmith.pipelines.credit.records import Settling
 from rewardsmith.training.hooks import Run, Step, Stop
 
@@ -28,7 +29,7 @@ def sketch(tensors: Mapping[str, Tensor | None]) -> Tensor:
             continue
         flat, seed = tensor.detach().flatten(), derive_seed(name)
         rows, rest = divmod(len(flat), WIDTH)
-        draws = torch.randint(2, (rows + 1,), generator=torch.Generator().manual_seed(seed))
+        draws = torch.randint(2, (rows + 1,), generator=generator_of(seed))
         signs = (2 * draws - 1).to(flat)
         folded = signs[:rows] @ flat[: rows * WIDTH].view(rows, WIDTH)
         folded[:rest] += signs[rows] * flat[rows * WIDTH :]

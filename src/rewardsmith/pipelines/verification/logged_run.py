@@ -96,7 +96,7 @@ class LoggedRun:
     def policy(self) -> Actor:
         """Checks put other weights into it, so the starting ones are noted first."""
         policy = self.load()
-        self._start = {n: w.detach().to("cpu", copy=True) for n, w in policy.trainable.items()}
+        self._start = copied_weights(policy)
         if self.start_digest not in (None, model_digest(policy)):
             raise InputError(f"{self.start_name} is not the model that the run began with")
         return policy
@@ -149,6 +149,10 @@ class LoggedRun:
     def _updates(self, first: int = 0) -> Iterator[tuple[int, LogRow]]:
         for step, lines in self._lines.by_step(first):
             yield step, {key: value for line in lines for key, value in line.items()}
+
+
+def copied_weights(policy: Actor) -> Weights:
+    return {name: w.detach().to("cpu", copy=True) for name, w in policy.trainable.items()}
 
 
 class _SteppedLog:

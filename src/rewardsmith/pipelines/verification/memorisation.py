@@ -24,6 +24,7 @@ from rewardsmith.pipelines.verification.result import LOSS, MEMORISATION, Check,
 from rewardsmith.pipelines.verification.settings import VerifySettings
 from rewardsmith.pipelines.verification.texts import logged_groups
 from rewardsmith.runs.folder import reading
+from rewardsmith.training.watching.updates import NO_DENOISING
 
 QUANTILE, LEVEL = 0.4, 0.01
 PASSED_BELOW, FAILED_ABOVE = 0.5, 0.2  # shares of the logged groups that did not train
@@ -88,7 +89,7 @@ class Gains:
         return chances
 
 
-def judged(gains: Gains, steps: Tensor, before: Tensor) -> tuple[Status, Gains]:
+def status_of(gains: Gains, steps: Tensor, before: Tensor) -> tuple[Status, Gains]:
     """Also the groups on which the status rests. `before` is each group's starting likelihood.
 
     Faint traces accuse nobody: a run may memorise little, forget its early steps, end at a rate
@@ -118,7 +119,7 @@ def check_memorisation(run: LoggedRun, span: Span, settings: VerifySettings) -> 
         return Check(MEMORISATION, "undecided", sentence, span=span)
     before, gained = _gains(run, span, [*trained, *held_out])
     gains = Gains(gained[:count], gained[count:])
-    status, shown = judged(gains, torch.tensor(steps), before[:count])
+    status, shown = status_of(gains, torch.tensor(steps), before[:count])
     memorised, chance = float(shown.memorised.double().mean()), gains.chance_of_so_few(PASSED_BELOW)
     sentence = {
         "passed": f"most of the logged groups left a trace (p = {chance:.1g}).",
@@ -168,7 +169,7 @@ def _why_unfit(run: LoggedRun) -> str:
     is_fair = settings.source.name in _FAIR_SOURCES and settings.rollout.name in PLAIN_SHAPES
     if not is_fair or any(part.name not in _FAIR_SELECTORS for part in settings.selectors):
         return "this method chooses what trains, so the tasks set aside are no fair comparison"
-    return "" if isinstance(run.policy, Policy) else "the log does not hold the steps of denoising"
+    return "" if isinstance(run.policy, Policy) else NO_DENOISING
 
 
 def _sample(

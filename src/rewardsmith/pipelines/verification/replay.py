@@ -28,6 +28,7 @@ from rewardsmith.pipelines.verification.logged_run import (
     LoggedRun,
     LoggedStep,
     Weights,
+    copied_weights,
 )
 from rewardsmith.pipelines.verification.result import OUT_OF_MEMORY, REPLAY, Check, Span, Status
 from rewardsmith.pipelines.verification.texts import logged_groups
@@ -38,7 +39,7 @@ from rewardsmith.training.learner import Learner
 from rewardsmith.training.method import Method, build_method
 from rewardsmith.training.setup.settings import TrainSettings
 from rewardsmith.training.staleness import allowing_staleness
-from rewardsmith.training.watching.updates import advantages_in, weight_sample
+from rewardsmith.training.watching.updates import NO_DENOISING, advantages_in, weight_sample
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ STATE_ERRORS = 10  # multiples of the weights' error
 _PROGRESS_EVERY = 10
 # The work of these kinds of part is in the log.
 _LOGGED: dict[str, list[Part]] = {"prepare": [], "selectors": [], "auxiliaries": []}
-_STAND_INS = {"source": "shuffled", "rollout": "flat", "advantage": "reward-itself"}
+_PLACEHOLDERS = {"source": "shuffled", "rollout": "flat", "advantage": "reward-itself"}
 
 
 class CannotReplayError(Exception):
@@ -78,7 +79,7 @@ def check_replay(run: LoggedRun, span: Span, budget: int, *, trust_code: bool) -
     return Check(REPLAY, status, f"{sentence}.", figures, span)
 
 
-def judged(error: float, rounding: float) -> Status:
+def status_of(error: float, rounding: float) -> Status:
     if error <= max(EXACT, min(PASSED_ROUNDINGS * rounding, MOST_PASSED)):
         return "passed"
     return "failed" if error > max(LEAST_FAILED, FAILED_ROUNDINGS * rounding) else "undecided"
@@ -107,9 +108,7 @@ def _compare(run: LoggedRun, span: Span, method: Method) -> tuple[Status, str, d
     before, after = (run.weights(step) if is_whole else {"": run.samples[step]} for step in span)
 
     def weights_of(policy: Actor) -> Weights:
-        if not is_whole:
-            return {"": weight_sample(policy.trainable)}
-        return {name: w.detach().to("cpu", copy=True) for name, w in policy.trainable.items()}
+        return copied_weights(policy) if is_whole else {"": weight_sample(policy.trainable)}
 
     state = _replay(run, run.policy_at(0), method, span)
     # The next span starts from this checkpoint's moments, and forged ones could lead anywhere.
@@ -128,14 +127,14 @@ def _compare(run: LoggedRun, span: Span, method: Method) -> tuple[Status, str, d
         _replay(run, policy := run.load(**other), method, span)
         return distance(first, weights_of(policy)) / moved
 
-    status, sentence, figures = _weighed(error, rounding, run.doubt)
+    status, sentence, figures = _status_and_sentence(error, rounding, run.doubt)
     if status == "passed" and drift > STATE_ERRORS * max(error, EXACT):
         status = "undecided"
         sentence += f", but the optimizer's state in the checkpoint differs by {drift:.0%}"
     return status, sentence, figures
 
 
-def _weighed(
+def _status_and_sentence(
     error: float, measure_rounding: Callable[[], float], doubt: str
 ) -> tuple[Status, str, dict[str, float]]:
     if error <= EXACT:
@@ -144,7 +143,7 @@ def _weighed(
     sentence = f"the weights differ by {error:.1%} of their change"
     if doubt and error > MOST_PASSED:
         return "undecided", f"{sentence}, but {doubt}", {"error": error}
-    status = judged(error, rounding := measure_rounding())
+    status = status_of(error, rounding := measure_rounding())
     sentence += f", and two replays differ by {rounding:.2%} from rounding"
     if status == "failed" and doubt:
         status, sentence = "undecided", f"{sentence}, but {doubt}"
@@ -157,8 +156,8 @@ def _method(settings: TrainSettings, trust_code: bool) -> Method:
     for part in [*terms, settings.kl.estimator]:
         if names_code(part.name) and not trust_code:
             raise CannotReplayError(f"it needs {part.name}, which only `--trust-code` imports")
-    stand_ins = {kind: Part(name=name) for kind, name in _STAND_INS.items()}
-    method = build_method(settings.model_copy(update={**_LOGGED, **stand_ins}))
+    placeholders = {kind: Part(name=name) for kind, name in _PLACEHOLDERS.items()}
+    method = build_method(settings.model_copy(update={**_LOGGED, **placeholders}))
     built = [method.objective, method.aggregation, *method.weightings, *method.losses]
     for part, made in zip(terms, built, strict=True):
         if isinstance(made, (Starts, *UPDATE_HOOKS)) or {*traits_of(made).models} - {"reference"}:
@@ -187,7 +186,7 @@ def _replay(run: LoggedRun, policy: Actor, method: Method, span: Span) -> Weight
     """The policy has the starting weights, and is left with those after the span. Returns what a
     checkpoint would then hold."""
     if not isinstance(policy, Policy):
-        raise CannotReplayError("the log does not hold the steps of denoising")
+        raise CannotReplayError(NO_DENOISING)
     settings, advantage = run.settings, _LoggedAdvantage()
     if settings.kl.in_reward:  # the logged advantages include it
         settings = settings.model_copy(update={"kl": settings.kl.model_copy(update={"weight": 0})})

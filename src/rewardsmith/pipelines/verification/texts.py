@@ -19,7 +19,7 @@ from rewardsmith.pipelines.verification.result import TEXTS, Check, Span
 from rewardsmith.runs.folder import reading
 from rewardsmith.runs.rows import LogRow
 from rewardsmith.training.setup.settings import TrainSettings
-from rewardsmith.training.watching.updates import advantages_in, groups_in
+from rewardsmith.training.watching.updates import NO_DENOISING, advantages_in, groups_in
 
 Fault = tuple[str, str]  # what differs, and how an honest run could have caused that, if it could
 
@@ -29,16 +29,16 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d? [^\W\d]{3,9} \d{4}|[^\W\d]{3,9} \d\d?
 
 def check_texts(run: LoggedRun) -> Check:
     if not isinstance(policy := run.policy, Policy):
-        return Check(TEXTS, "undecided", "the log does not hold the steps of denoising.")
+        return Check(TEXTS, "undecided", f"{NO_DENOISING}.")
     if not run.folder.rollouts.path.is_file():
         return Check(TEXTS, "undecided", "the run has no rollouts.jsonl.")
-    reader, compared, excused = _Reader(policy, run.settings), 0, ""
-    may_rewrite = _REWRITTEN if run.doubt or not reader.is_plain else ""
+    checker, compared, excused = _TextChecker(policy, run.settings), 0, ""
+    may_rewrite = _REWRITTEN if run.doubt or not checker.is_plain else ""
     for step in run.steps(Span(0, max(run.checkpoints))):
         if "groups" not in step.update:
             continue  # a replay then has only the text
         with reading(run.folder.rollouts.path):
-            faults = [*reader.faults(step)]
+            faults = [*checker.faults(step)]
         for fault, excuse in faults:
             sentence = f"in step {step.number}, {fault}."
             if not (excuse := excuse or may_rewrite):
@@ -66,7 +66,7 @@ def logged_groups(tables: list[list[LogRow]], policy: Policy) -> list[Group]:
     return groups
 
 
-class _Reader:
+class _TextChecker:
     """Takes the steps in order. In a plain run, each row is one prompt and one response to it."""
 
     def __init__(self, policy: Policy, settings: TrainSettings) -> None:

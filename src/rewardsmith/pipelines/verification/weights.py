@@ -30,11 +30,12 @@ def adam_limits(betas: tuple[float, float], updates: int) -> list[float]:
     if first**2 >= second:
         return [math.inf] * updates
     ratio = first**2 / second
-    sums = (
-        (1 - second**t) / (1 - second) * (1 - ratio**t) / (1 - ratio) for t in _counted(updates)
-    )
-    limits = ((1 - first) / (1 - first**t) * math.sqrt(s) for t, s in enumerate(sums, start=1))
-    return [*accumulate(limits, max)]
+
+    def limit(t: int) -> float:
+        total = (1 - second**t) / (1 - second) * (1 - ratio**t) / (1 - ratio)
+        return (1 - first) / (1 - first**t) * math.sqrt(total)
+
+    return [*accumulate(map(limit, range(1, updates + 1)), max)]
 
 
 def check_distances(run: LoggedRun) -> Check:
@@ -74,10 +75,6 @@ def check_saved_model(run: LoggedRun, scratch: Path) -> Check:
     if is_finished:
         return Check(SAVED, "failed", f"{sentence}.")
     return Check(SAVED, "undecided", f"{sentence}, but the run has gone on since it was saved.")
-
-
-def _counted(count: int) -> range:
-    return range(1, count + 1)
 
 
 def _strides(run: LoggedRun) -> Iterator[tuple[float, Span]]:

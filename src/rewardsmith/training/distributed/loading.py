@@ -17,7 +17,7 @@ from rewardsmith.models.optimizer import check_optimizer
 from rewardsmith.models.policy import Policy
 from rewardsmith.training.distributed.processes import local_rank
 from rewardsmith.training.distributed.replicas import Replicated
-from rewardsmith.training.distributed.shards import Sharded, Slicer
+from rewardsmith.training.distributed.shards import Sharded, Sharder
 from rewardsmith.training.ranks import current_ranks
 from rewardsmith.training.setup.inputs import TrainInputs
 from rewardsmith.training.setup.settings import TrainSettings
@@ -66,17 +66,17 @@ def load_for_training(source: Source, settings: TrainSettings) -> Policy:
 
 def _load_sharded(source: ModelSource, seed: int) -> Sharded:
     """The ranks of a machine take turns, so that its memory holds the whole model only once."""
-    ranks, slicer = current_ranks(), Slicer(source.hardware)
+    ranks, sharder = current_ranks(), Sharder(source.hardware)
     on_cpu = replace(source, hardware=replace(source.hardware, device=torch.device("cpu")))
     for turn in range(max(ranks.gather(local_rank())) + 1):
         if turn == local_rank():
-            root = slicer.cut(on_cpu.load(seed).model)
+            root = sharder.shard(on_cpu.load(seed).model)
         ranks.wait()
     # The paths take different numbers of passes, and all the ranks must take as many.
     plain = {"fast": False} if switches_paths(root.model) else {}
     settings = source.settings.model_copy(update=plain)
     local = LocalPolicy(root.model, source.codec, source.hardware, settings)
-    return Sharded(local, root, slicer)
+    return Sharded(local, root, sharder)
 
 
 def _check_alike(settings: TrainSettings, inputs: TrainInputs) -> None:

@@ -21,7 +21,7 @@ from rewardsmith.training.ranks import OUT_OF_STEP, Ranks, acting_as
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
-_PATIENCE = timedelta(days=30)  # one rank may run a whole stage; a dead one closes its socket
+_TIMEOUT = timedelta(days=30)  # one rank may run a whole stage; a dead one closes its socket
 _HANDLED = (InputError, DivergedError, RewardsmithError, KeyboardInterrupt, torch.OutOfMemoryError)
 
 
@@ -63,7 +63,7 @@ class Processes(Ranks):
     def __init__(self) -> None:
         self.number, self.count = distributed.get_rank(), distributed.get_world_size()
         self.is_stranded = False  # the others are dead, or wait in a collective that this one left
-        self._group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+        self._group = distributed.new_group(backend="gloo", timeout=_TIMEOUT)
         self._depth = 0
         self._services: WeakValueDictionary[str, Callable[[Any], Any]] = WeakValueDictionary()
 
@@ -74,11 +74,11 @@ class Processes(Ranks):
     def gather(self, value: T) -> list[T]:
         with uninterrupted():
             self.wait()
-            return self._hear(value)
+            return self._exchange_or_raise(value)
 
     def wait(self) -> None:
         with uninterrupted():
-            while any(calls := self._hear(None)):
+            while any(calls := self._exchange_or_raise(None)):
                 self._serve(calls)
 
     def on_request(self, work: Callable[[K], T]) -> Callable[[K], T]:
@@ -86,7 +86,7 @@ class Processes(Ranks):
 
         def call(argument: K) -> T:
             with uninterrupted():
-                result: T = self._serve(self._hear((name, argument)))
+                result: T = self._serve(self._exchange_or_raise((name, argument)))
             return result
 
         self._services[name] = work
@@ -145,7 +145,7 @@ class Processes(Ranks):
                 del result  # before the next one takes its memory
         return own
 
-    def _hear(self, message: object) -> list[Any]:
+    def _exchange_or_raise(self, message: object) -> list[Any]:
         messages = self._exchange(message)
         if any(isinstance(each, _Leaving) for each in messages):
             raise _first_error(messages) or RewardsmithError(OUT_OF_STEP)

@@ -39,14 +39,14 @@ class _Root(nn.Module):
         return compute()
 
 
-class Slicer:
+class Sharder:
     """Shards models of one architecture, and builds unsharded ones from given weights."""
 
     def __init__(self, hardware: Hardware) -> None:
         self.hardware = hardware
         self._mesh = init_device_mesh(hardware.device.type, (current_ranks().count,))
 
-    def cut(self, model: nn.Module) -> _Root:
+    def shard(self, model: nn.Module) -> _Root:
         """Moves the model to the device a block at a time, and keeps this rank's slice of each."""
         self._outline = _with_weights(model, lambda name, weight: weight.to("meta"))
         precision = MixedPrecisionPolicy(
@@ -57,7 +57,7 @@ class Slicer:
             fully_shard(module, mesh=self._mesh, mp_policy=precision)
         return root
 
-    def ordinary(self, weight_of: Callable[[str, Tensor], Tensor]) -> Any:
+    def unsharded(self, weight_of: Callable[[str, Tensor], Tensor]) -> Any:
         """`weight_of` is given each weight's name, and a tensor of its shape and type."""
         return _with_weights(self._outline, weight_of)
 
@@ -69,9 +69,9 @@ class Sharded(Replicated):
     That would be slow for every sampled token, so sampling gathers all the blocks for one call.
     """
 
-    def __init__(self, local: LocalPolicy, root: _Root, slicer: Slicer) -> None:
+    def __init__(self, local: LocalPolicy, root: _Root, sharder: Sharder) -> None:
         super().__init__(local)
-        self._root, self._slicer = root, slicer
+        self._root, self._sharder = root, sharder
         self._slices = dict(root.model.named_parameters())
         self._fetch = current_ranks().on_request(self._all_gather)
         self._whole: LocalPolicy | None = None  # within `gathered`
@@ -82,9 +82,9 @@ class Sharded(Replicated):
             yield self._whole
             return
         with ExitStack() as stack:
-            for names in (self._hollow.rest, *self._hollow.blocks.values()):
+            for names in (self._skeleton.rest, *self._skeleton.blocks.values()):
                 stack.enter_context(self._holding(names))
-            self._whole = self._policy_of(self._hollow.model)
+            self._whole = self._policy_of(self._skeleton.model)
             self._whole.version = self.version
             stack.callback(setattr, self, "_whole", None)
             yield self._whole
@@ -102,7 +102,7 @@ class Sharded(Replicated):
     ) -> Tensor:
         padded = _padded(rollouts, _IDLE)
         table: Tensor = self._root(
-            lambda: self._local.forward(padded, temperature, readings) + self._touch()
+            lambda: self._local.forward(padded, temperature, readings) + self._zero_gradient()
         )
         return table[:, : len(rollouts)]
 
@@ -111,19 +111,19 @@ class Sharded(Replicated):
 
         def compute() -> Tensor:
             head = self.model.get_output_embeddings()
-            return torch.cat(self._local.hidden(padded)) + self._touch(head)
+            return torch.cat(self._local.hidden(padded)) + self._zero_gradient(head)
 
         return list(self._root(compute).split([*map(len, padded)]))[: len(sequences)]
 
     def frozen(self, *, is_reference: bool = False) -> Self:
-        return type(self)(self._local.frozen(is_reference=is_reference), self._root, self._slicer)
+        return type(self)(self._local.frozen(is_reference=is_reference), self._root, self._sharder)
 
     def clone(self) -> Policy:
-        blank = self._slicer.ordinary(lambda name, like: torch.empty_like(like, device="cpu"))
-        root = self._slicer.cut(blank)
+        blank = self._sharder.unsharded(lambda name, like: torch.empty_like(like, device="cpu"))
+        root = self._sharder.shard(blank)
         for name, weight in root.model.named_parameters():
             weight.data.copy_(self._slices[name].data)
-        return Sharded(self._policy_of(root.model), root, self._slicer)
+        return Sharded(self._policy_of(root.model), root, self._sharder)
 
     def fingerprint(self) -> int:
         with current_ranks().lockstep():
@@ -134,9 +134,9 @@ class Sharded(Replicated):
         ranks = current_ranks()
         with ranks.lockstep():
             weights = on_first_cpu(self._slices)
-        return self._slicer.ordinary(lambda name, like: weights[name]) if ranks.is_first else None
+        return self._sharder.unsharded(lambda name, like: weights[name]) if ranks.is_first else None
 
-    def _touch(self, *parts: nn.Module) -> Tensor | int:
+    def _zero_gradient(self, *parts: nn.Module) -> Tensor | int:
         """Zero, with a gradient to these parts and to the towers, which a pass may not reach.
 
         Every rank must give a gradient to the same weights, even one whose rows have no media.
@@ -145,8 +145,8 @@ class Sharded(Replicated):
         return sum(0 * weight.flatten()[0] for weight in weights if weight.requires_grad)
 
     @cached_property
-    def _hollow(self) -> "_Hollow":
-        return _Hollow(self._slicer)
+    def _skeleton(self) -> "_Skeleton":
+        return _Skeleton(self._sharder)
 
     @contextmanager
     def _reader(self) -> Iterator[Policy]:
@@ -158,18 +158,19 @@ class Sharded(Replicated):
             with self._holding(names):
                 return forward(*arguments, **keywords)
 
-        hollow = self._hollow
-        forwards = {b: partial(gathering, names, b.forward) for b, names in hollow.blocks.items()}
-        with self._holding(hollow.rest), replaced(forwards):
-            yield self._policy_of(hollow.model, fused=False)  # fused layers keep copies of weights
+        skeleton = self._skeleton
+        forwards = {b: partial(gathering, names, b.forward) for b, names in skeleton.blocks.items()}
+        with self._holding(skeleton.rest), replaced(forwards):
+            # Fused layers would keep copies of the weights.
+            yield self._policy_of(skeleton.model, fused=False)
 
     @contextmanager
     def _holding(self, names: Names) -> Iterator[None]:
-        self._hollow.fill(self._fetch(names))
+        self._skeleton.fill(self._fetch(names))
         try:
             yield
         finally:
-            self._hollow.empty(names)
+            self._skeleton.empty(names)
 
     def _all_gather(self, names: Names) -> dict[str, Tensor]:
         slices = self._slices | (self.frozen_weights or {})
@@ -179,7 +180,8 @@ class Sharded(Replicated):
     def _policy_of(self, model: nn.Module, **changes: object) -> LocalPolicy:
         settings = self.settings.model_copy(update=changes)
         own = LocalPolicy(model, self.codec, self.hardware, settings, self.usage)
-        if model is self._hollow.model and not self.frozen_weights:  # it stands in for this policy
+        # The skeleton stands in for this policy.
+        if model is self._skeleton.model and not self.frozen_weights:
             own.mixture.routes = self.mixture.routes
         return own
 
@@ -193,14 +195,14 @@ class Sharded(Replicated):
         return done
 
 
-class _Hollow:
+class _Skeleton:
     """An unsharded model in the compute type, whose weights take no memory until filled."""
 
-    def __init__(self, slicer: Slicer) -> None:
+    def __init__(self, sharder: Sharder) -> None:
         # NaN, so that a weight which is used without being gathered cannot pass unnoticed.
-        device, dtype = slicer.hardware.device, slicer.hardware.dtype
+        device, dtype = sharder.hardware.device, sharder.hardware.dtype
         self._nan = torch.tensor(torch.nan, device=device, dtype=dtype)
-        self.model = slicer.ordinary(lambda name, like: self._nan.expand_as(like)).to(device)
+        self.model = sharder.unsharded(lambda name, like: self._nan.expand_as(like)).to(device)
         self._weights = dict(self.model.named_parameters())
         name_of = {weight: name for name, weight in self._weights.items()}
         self.blocks = {

@@ -16,6 +16,7 @@ from rewardsmith.core.records import Rollout
 from rewardsmith.core.sampling import LEFT_TO_RIGHT
 from rewardsmith.core.settings import Share
 from rewardsmith.core.traits import Traits
+from rewardsmith.models.seeding import seeded
 from rewardsmith.models.settings import OptimizerSettings
 from rewardsmith.reward_models.q_values import VALUE_HEADS, Transitions, ValueHeads, response_states
 from rewardsmith.runs.atomic import staged
@@ -26,7 +27,7 @@ from rewardsmith.training.ranks import on_first_rank
 
 
 @dataclass(frozen=True)
-class _Batch:
+class _TdBatch:
     """A step's rollouts that train. Each tensor has a row for each of their tokens."""
 
     rollouts: list[Rollout]
@@ -40,7 +41,7 @@ class _Batch:
     provides={"token-returns", "td-errors"},
     needs={
         LEFT_TO_RIGHT: "it values each prefix of a response",
-        "action-gaps": "it is the slope of a loss by those",
+        "action-gaps": "it is a loss's derivative with respect to those",
     },
     refuses={"temperature": "it reads the raw logits"},
     models=["reference"],
@@ -49,8 +50,8 @@ class _Batch:
 class TdError:
     """α·(2δ + gap_weight on given responses), where δ = r + γ·Q(s′, a°) − Q(s, a) (B-Coder).
 
-    That is minus the slope of δ² + gap_weight·|Q − V| by ℓ_a − max ℓ, which the objective
-    `action-gap` multiplies it with. The slope by V is added here. a° is the starting model's
+    That is −∂L/∂g for L = δ² + gap_weight·|Q − V| and g = ℓ_a − max ℓ. The objective `action-gap`
+    multiplies it by g, and `add_gradient` adds the gradient through V. a° is the starting model's
     likeliest token. During `warmup` the model is frozen, and only V's base head learns.
     """
 
@@ -58,7 +59,7 @@ class TdError:
     gamma: Discount = 0.999
     gap_weight: NonNegativeFloat = 0.1
     warmup: Share = 0.25  # of the run's steps
-    value_epochs: PositiveInt = 64  # updates of the base head in each of those
+    value_epochs: PositiveInt = 64  # updates of the base head in each warm-up step
     head_rate: PositiveFloat = 1e-3
 
     def start(self, run: Run) -> None:
@@ -69,12 +70,11 @@ class TdError:
             )
         self._run, self._aggregation = run, AGGREGATIONS.build(settings.aggregation)
         self._warmup_steps = min(math.ceil(self.warmup * settings.steps), settings.steps - 1)
-        with torch.random.fork_rng():
-            torch.manual_seed(settings.seed)
+        with seeded(settings.seed):
             self.heads = ValueHeads(run.policy, self.alpha, self.gamma)
         own = OptimizerSettings(learning_rate=self.head_rate)
         self._optimizer = SharedOptimizer(dict(self.heads.named_parameters()), own, settings.steps)
-        self._pending: _Batch | None = None
+        self._pending: _TdBatch | None = None
 
     def __call__(self, outcomes: Outcomes) -> Tensor:
         mask = outcomes.mask & outcomes.scored[:, None]
@@ -88,7 +88,7 @@ class TdError:
         rewards, weights = (each[mask].to(read.gaps) for each in (rewards, weights))
         with torch.no_grad():
             errors = read.td_errors(self.heads, rewards)
-        self._pending = _Batch(rollouts, read, rewards, weights, errors)
+        self._pending = _TdBatch(rollouts, read, rewards, weights, errors)
         if self._is_warming_up:
             return advantages
         is_given = torch.tensor([not rollout.logprobs for rollout in outcomes.rollouts])[:, None]
@@ -136,7 +136,7 @@ class TdError:
     def _is_warming_up(self) -> bool:
         return self._run.policy.version < self._warmup_steps
 
-    def _fit_base(self, batch: _Batch, step: int) -> None:
+    def _fit_base(self, batch: _TdBatch, step: int) -> None:
         for _ in range(self.value_epochs):
             with torch.enable_grad():
                 loss = batch.weights @ batch.transitions.td_errors(self.heads, batch.rewards) ** 2

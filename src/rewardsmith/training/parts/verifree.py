@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rewardsmith.algorithms.advantages import leave_one_out
+from rewardsmith.algorithms.advantages import COMPARES_SIBLINGS, leave_one_out
 from rewardsmith.algorithms.outcomes import Outcomes
 from rewardsmith.core.records import Group, Rollout, Task, Turn
 from rewardsmith.core.sampling import LEFT_TO_RIGHT
@@ -20,6 +20,7 @@ _REFERENCE = "reference"
 @Traits(
     provides={"reference-answers"},
     needs={LEFT_TO_RIGHT: "it puts the reference after the reasoning"},
+    refuses={"kl-in-reward": "the reference has no sampled log-probs to estimate it from"},
     columns={"reference"},
 )
 class GraftReference:
@@ -51,10 +52,7 @@ class GraftReference:
 
 @Traits(
     provides={"baseline"},
-    needs={
-        "siblings": "it compares the responses to one prompt",
-        "reference-answers": "it trains the reference's own tokens",
-    },
+    needs={**COMPARES_SIBLINGS.needs, "reference-answers": "it trains the reference's own tokens"},
 )
 def reasoning_and_reference(outcomes: Outcomes) -> Tensor:
     """On the reasoning, R minus the mean of the group's other rewards; on the reference, R."""

@@ -41,7 +41,7 @@ class PerceptionKl:
 
     def start(self, run: Run) -> None:
         self._policy, self._settings = run.policy, run.settings
-        _require(run.tasks, ("image", "frames"), "`perception-kl` masks images")
+        _check_has_media(run.tasks, ("image", "frames"), "`perception-kl` masks images")
 
     def read_ahead(self, tokens: Tokens, rollouts: Sequence[Rollout]) -> Tokens:
         shown = dict.fromkeys(span.token for r in rollouts for span in spans_of(r.prompt_ids))
@@ -94,13 +94,13 @@ class FrameOrder:
     ratio: NonNegativeFloat = 0.8
 
     def start(self, run: Run) -> None:
-        _require(run.tasks, ("frames",), "`frame-order` shuffles the frames of clips")
+        _check_has_media(run.tasks, ("frames",), "`frame-order` shuffles the frames of clips")
 
     def __call__(self, tasks: Sequence[Task], round: Round) -> list[Group]:
         again = replace(round.again("shuffled"), group_size=max(1, round.group_size // 2))
         seeds = (derive_seed(round.seed, again.name, slot) for slot in range(len(tasks)))
         altered = [
-            replace(task, prompt=with_media(task.prompt, partial(shuffled, seed=seed)))
+            replace(task, prompt=with_media(task.prompt, partial(shuffled_frames, seed=seed)))
             for task, seed in zip(tasks, seeds, strict=True)
         ]
         ordered, others = round.scored(flat(tasks, round)), round.scored(flat(altered, again))
@@ -125,7 +125,7 @@ class FrameOrder:
         )
 
 
-def shuffled(media: Media, seed: int) -> Media:
+def shuffled_frames(media: Media, seed: int) -> Media:
     """A clip out of order. Clips of one length get the same order from one seed."""
     if media.kind != "frames":
         return media
@@ -136,6 +136,6 @@ def shuffled(media: Media, seed: int) -> Media:
     return replace(media, source=[frames[place] for place in order])
 
 
-def _require(tasks: Sequence[Task], kinds: Sequence[str], why: str) -> None:
+def _check_has_media(tasks: Sequence[Task], kinds: Sequence[str], why: str) -> None:
     if not any(media.kind in kinds for task in tasks for media in media_in(task.prompt)):
         raise InputError(f"{why}, but no task has any")

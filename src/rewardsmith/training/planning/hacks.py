@@ -2,29 +2,26 @@
 
 import logging
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from rewardsmith.auditing.quick import KnownHacks, quick_audit
 from rewardsmith.core.errors import RewardsmithError, describe
 from rewardsmith.rewards.composite import Wrapper
+from rewardsmith.training.planning.plan import Plan
 from rewardsmith.training.ranks import on_first_rank
 from rewardsmith.training.setup.inputs import TrainInputs
 from rewardsmith.training.setup.settings import TrainSettings
 
-if TYPE_CHECKING:
-    from rewardsmith.training.planning.plan import Plan
-
 logger = logging.getLogger(__name__)
 
 
-def with_audit(plan: "Plan") -> "Plan":
-    """Single responses say little of episodes, and nothing of a run that samples none."""
+def with_audit(plan: Plan) -> Plan:
+    """Single responses say little of episodes, and nothing of a run that samples none.
+
+    A reward that sees needs real pictures, which no model has drawn yet.
+    """
     settings, inputs = plan.settings, plan.inputs
-    if not settings.monitors.audit_seconds or inputs.given or inputs.driver or settings.stand_in:
-        return plan
-    if inputs.reward.sees:  # its audit needs real pictures, and the model has not loaded
-        return plan
-    if not settings.has_reward:
+    is_wanted = settings.monitors.audit_seconds and settings.has_reward and not settings.stand_in
+    if not is_wanted or inputs.given or inputs.driver or inputs.reward.sees:
         return plan
     return replace(plan, inputs=replace(inputs, hacks=_audit(settings, inputs)))
 

@@ -64,7 +64,7 @@ class Plan:
 def make_plan(settings: TrainSettings, inputs: TrainInputs) -> Plan:
     if settings.epochs and inputs.tasks:
         settings = settings.model_copy(update={"steps": settings.steps_over(len(inputs.tasks))})
-    settings = _chatting_if_asked_in_messages(settings, inputs)
+    settings = _with_chat_template_if_needed(settings, inputs)
     method, trackers = build_method(settings), [TRACKERS.build(p) for p in settings.trackers]
     traits = declared(settings, method, inputs.reward)
     model = source_of(settings)
@@ -92,9 +92,9 @@ def make_plan(settings: TrainSettings, inputs: TrainInputs) -> Plan:
     return Plan(settings, inputs, method, model, trackers, copies, columns, teacher)
 
 
-def _chatting_if_asked_in_messages(settings: TrainSettings, inputs: TrainInputs) -> TrainSettings:
-    """`chat_template=false` is for plain texts. If there are none, the model is a chat model in
-    all else too: how it ends a turn, reasons and calls tools, and how it is asked once saved."""
+def _with_chat_template_if_needed(settings: TrainSettings, inputs: TrainInputs) -> TrainSettings:
+    """`chat_template=false` only applies to plain texts. If every prompt is a conversation, the
+    setting is undone, so that the model ends turns, reasons and calls tools as a chat model."""
     tasks = [*inputs.tasks, *inputs.eval_tasks]
     if settings.model.chat_template or not tasks or any(isinstance(t.prompt, str) for t in tasks):
         return settings
@@ -108,10 +108,12 @@ def _chatting_if_asked_in_messages(settings: TrainSettings, inputs: TrainInputs)
 def source_of(settings: TrainSettings) -> Source:
     model, tokenizer = given_or_named("model", settings.model.name), settings.tokenizer
     loaded = None if isinstance(model, str) else model
-    return open_source(_as_begun(settings), loaded, tokenizer.value if tokenizer else None)
+    return open_source(
+        _with_first_revision(settings), loaded, tokenizer.value if tokenizer else None
+    )
 
 
-def _as_begun(settings: TrainSettings) -> ModelSettings:
+def _with_first_revision(settings: TrainSettings) -> ModelSettings:
     """A resume takes the commit that the run began with, wherever its branch is now."""
     begun = Lineage.read(settings.out) if settings.out else None
     if not begun or begun.start.get("name") != settings.model.name:

@@ -59,7 +59,7 @@ def checkpoint_to_resume(plan: Plan, folder: RunFolder) -> Checkpoint | None:
     checkpoint = folder.latest_checkpoint()
     if checkpoint is None:
         return None
-    begun = _completed(folder.settings()).stored()
+    begun = _with_new_defaults(folder.settings()).stored()
     _origin(plan).check(begun, checkpoint.state["origin"], folder.path)
     if checkpoint.step > plan.settings.steps:
         raise InputError(f"cannot resume with fewer steps than the {checkpoint.step} already done")
@@ -74,7 +74,7 @@ def has_same_origin(plan: Plan, checkpoint: Checkpoint) -> bool:
 
 
 def check_same_run(begun: Layer, asked: TrainSettings) -> None:
-    before, now = (_completed(table).stored() for table in (begun, asked.stored()))
+    before, now = (_with_new_defaults(table).stored() for table in (begun, asked.stored()))
     check_same_settings(before, now, asked.may_change)
 
 
@@ -93,7 +93,9 @@ def how_to_resume(main: RunFolder, asked: TrainSettings) -> str:
 
 def _origin(plan: Plan) -> Origin:
     digests = {"tasks": plan.inputs.digest(), "data": plan.inputs.answers_digest()}
-    return Origin(_completed(plan.settings.stored()), digests)  # version 0.1 stored only "data"
+    return Origin(
+        _with_new_defaults(plan.settings.stored()), digests
+    )  # version 0.1 stored only "data"
 
 
 def _fingerprint(plan: Plan, policy: Policy | None = None) -> Fingerprint:
@@ -105,6 +107,6 @@ def _fingerprint(plan: Plan, policy: Policy | None = None) -> Fingerprint:
     return Fingerprint(table, objects)
 
 
-def _completed(stored: Layer) -> TrainSettings:
+def _with_new_defaults(stored: Layer) -> TrainSettings:
     """With the defaults of any settings that were added after the version that stored these."""
     return with_defaults(validate(TrainSettings, stored))

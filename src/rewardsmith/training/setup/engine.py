@@ -35,7 +35,9 @@ def check_engine(settings: TrainSettings, reward: Reward, real: Reward) -> None:
         check_temperature(settings.eval.temperature or 0)
     rewards = [reward, real] if settings.controls or settings.stand_in else [reward]
     # With a server the trainer scores, between updates, so any reward will do.
-    found = settings.staleness and _obstacles(settings, shape, rewards if settings.workers else [])
+    found = settings.staleness and _obstacles_to_staleness(
+        settings, shape, rewards if settings.workers else []
+    )
     if found:
         raise InputError(f"{table}.staleness must be 0 here, since {found[0]}")
 
@@ -48,13 +50,13 @@ def workload_of(
     workload = Workload(tasks, sampling.temperature, folder / "adapters", limit)
     if not settings.workers:
         return workload
-    if reason := (settings.stand_in and _why_it_stays(real)) or _why_it_stays(reward):
+    if reason := (settings.stand_in and _why_on_trainer(real)) or _why_on_trainer(reward):
         logger.info("the workers sample and the trainer scores, since %s", reason)
         return workload
     return replace(workload, reward=reward, steps=settings.steps)
 
 
-def _why_it_stays(reward: Reward) -> str | None:
+def _why_on_trainer(reward: Reward) -> str | None:
     """The reason that a reward has to run on the trainer, if there is one."""
     if names := [model.of_run for model in reward.models if model.of_run]:
         return f"the reward reads the {names[0]} model, which the trainer holds"
@@ -75,9 +77,11 @@ def _has_live_state(reward: Reward) -> bool:
     return bool(keeps_state) or any(map(_has_live_state, members))
 
 
-def _obstacles(settings: TrainSettings, shape: object, rewards: Sequence[Reward]) -> list[str]:
-    """To sampling ahead: whatever would be at work on the trainer during an update."""
-    found = list(filter(None, map(_why_it_stays, rewards)))
+def _obstacles_to_staleness(
+    settings: TrainSettings, shape: object, rewards: Sequence[Reward]
+) -> list[str]:
+    """Whatever sampling ahead would have to run on the trainer during an update."""
+    found = list(filter(None, map(_why_on_trainer, rewards)))
     if settings.acts:
         found.insert(0, "tools and environments run on the trainer")
     if any(hasattr(shape, hook) for hook in ("start", "observe", "state_dict")):

@@ -86,10 +86,8 @@ def open_inputs(settings: TrainSettings, awaited: Collection[str] = ()) -> Itera
             loader.driver.check_tasks([*tasks, *eval_tasks])
         eval_reward = _if_it_can_judge(grader, eval_tasks) or plain
         grader = None if given else _if_it_can_judge(grader, tasks)
-        if isinstance(eval_reward, NoReward) and (
-            settings.eval.keep_best or settings.eval.patience
-        ):
-            raise InputError("no reward or grader can score the held-out tasks, so none is best")
+        if settings.eval.keep_best or settings.eval.patience:
+            check_can_rank(eval_reward)
         if settings.engine:
             check_engine(settings, reward, eval_reward)
         shown = settings.teacher.sees if settings.teacher else ()
@@ -168,6 +166,11 @@ class _Loader:
             tasks = prepare(tasks)
         as_written = bool(options.get("as_written"))
         return with_given(tasks, given, part.name, as_written=as_written) if given else tasks
+
+
+def check_can_rank(eval_reward: Reward) -> None:
+    if isinstance(eval_reward, NoReward):
+        raise InputError("no reward or grader can score the held-out tasks, so none is best")
 
 
 def reading_options(data: Part) -> dict[str, Any]:

@@ -73,19 +73,19 @@ def teacher_source(
     if part.name in RUN_MODELS:
         if part.options:
             raise InputError(f"teacher.{min(part.options)}: the {part.name} takes no options")
-        described = student
+        source = student
     elif is_url(part.name):
         model = validate(_Served, table, prefix="teacher.")
-        described = _described(model, student)
+        source = _served_source(model, student)
     else:
         inherited = settings.model.model_dump(include=_AS_THE_STUDENT, exclude_none=True)
-        described = model = replace(_source(inherited | table), is_frozen=True)
-    _check_tokenizers(student.codec, described.codec)
-    codec = described.codec
+        source = model = replace(_source(inherited | table), is_frozen=True)
+    _check_tokenizers(student.codec, source.codec)
+    codec = source.codec
     if isinstance(model, _Served):
         top_k = max(getattr(loss, "top_k", None) or 0 for loss in losses)
         codec = _checked_on_server(model, codec, top_k)
-    vocabulary = described.config.get_text_config().vocab_size
+    vocabulary = source.config.get_text_config().vocab_size
     prompts = TeacherPrompts(part, student.codec, codec, vocabulary, driver)
     return TeacherSource(prompts, settings.sampling.temperature, model)
 
@@ -97,12 +97,12 @@ def _source(table: Mapping[str, Any]) -> ModelSource:
         raise InputError(NestedError(error, root="model").under("teacher")) from error
 
 
-def _described(served: _Served, student: ModelSource) -> ModelSource:
-    described = _source({"name": served.tokenizer}) if served.tokenizer else student
+def _served_source(served: _Served, student: ModelSource) -> ModelSource:
+    source = _source({"name": served.tokenizer}) if served.tokenizer else student
     if served.template_options is None:
-        return described
-    asking = described.settings.model_copy(update={"template_options": served.template_options})
-    return replace(described, codec=replace(described.codec, settings=asking))
+        return source
+    asking = source.settings.model_copy(update={"template_options": served.template_options})
+    return replace(source, codec=replace(source.codec, settings=asking))
 
 
 def _check_tokenizers(student: Codec, teacher: Codec) -> None:

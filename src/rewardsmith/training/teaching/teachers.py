@@ -120,14 +120,14 @@ class ServedTeacher(Teacher):
         ids = [sorted(top, key=top.__getitem__, reverse=True)[:top_k] for top in tops]
         logprobs = [[top[token] for token in row] for top, row in zip(tops, ids, strict=True)]
         swapped = [[*map(self.prompts.swapped, row)] for row in ids]
-        return _Listed(torch.arange(len(tops)), torch.tensor(swapped), torch.tensor(logprobs))
+        return _TopTokens(torch.arange(len(tops)), torch.tensor(swapped), torch.tensor(logprobs))
 
     def close(self) -> None:
         self.client.close()
 
 
 @dataclass(frozen=True)
-class _Listed(Distributions):
+class _TopTokens(Distributions):
     ids: Tensor
     logprobs: Tensor
 

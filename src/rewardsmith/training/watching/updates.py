@@ -25,6 +25,8 @@ from rewardsmith.runs.log import Log
 from rewardsmith.runs.rows import LogRow
 from rewardsmith.training.learner import Batch
 
+NO_DENOISING = "the log does not hold the steps of denoising"
+
 _SAMPLED_TENSORS, _VALUES_PER_TENSOR = 16, 32
 
 
@@ -112,7 +114,7 @@ def _spaced(weight: Tensor) -> Tensor:
 def _why_withheld(groups: Sequence[Group], policy: Actor) -> str:
     rollouts = [each for group in groups for r in group.rollouts for each in r.conversations]
     if any(r.trace is not None or r.output for r in rollouts):
-        return "the log does not hold the steps of denoising"
+        return NO_DENOISING
     if any(has_media(r.prompt_ids) or has_media(r.token_ids) for r in rollouts):
         return "the log does not hold the tokens of media"
     # Other logs mask secrets, and token ids would give them away. The ids are read too, since a

@@ -13,7 +13,7 @@ from rewardsmith.rewards.answers.text import verdict
 from rewardsmith.rewards.finding import phrases
 from rewardsmith.rewards.finding.finder import Answer, AnswerType, check_retraction, find_answer
 from rewardsmith.rewards.finding.languages import in_english
-from rewardsmith.rewards.finding.marks import REACH, Mark, holding
+from rewardsmith.rewards.finding.marks import REACH, Mark, extended_to
 from rewardsmith.rewards.finding.sentences import first_sentence, sentences, without_latex
 from rewardsmith.rewards.math.question import inline_options
 from rewardsmith.rewards.references import MULTIPLE, ListMeaning, holds_parts, reference_texts
@@ -125,14 +125,14 @@ class _ChosenOption(AnswerType):
             return None
         # The text of an option may hold a full stop, and so does "B. Paris".
         if self.options.named_exactly(line):
-            return holding(phrase, line, line)
+            return extended_to(phrase, line, line)
         if self.options.named_by(sentence):
-            return holding(phrase, sentence, sentence)
+            return extended_to(phrase, sentence, sentence)
         # "Answer: The third planet is Earth." But the same words may open the working.
         is_last = not phrase.content.partition(sentence)[2].strip(" \n*")
         named = self._led_up_to(sentence)
         if named and (is_last or _HAS_LETTER.match(named)):
-            return holding(phrase, sentence, named)
+            return extended_to(phrase, sentence, named)
         return None
 
     def enclosed(self, mark: Mark) -> Mark | None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from rewardsmith.core.responses import Response
 from rewardsmith.rewards.finding.finder import Answer, AnswerType, find_answer
 from rewardsmith.rewards.finding.languages import without_copula
-from rewardsmith.rewards.finding.marks import Mark, holding
+from rewardsmith.rewards.finding.marks import Mark, extended_to
 from rewardsmith.rewards.finding.phrases import any_of, either
 from rewardsmith.rewards.finding.sentences import without_latex
 from rewardsmith.rewards.rules import NoAnswerError
@@ -61,7 +61,7 @@ def short_answer(response: Response, key: Callable[[str], Hashable], question: s
 
     It may give its answer again, as long as `key` finds them all the same.
     """
-    return find_answer(response, _Words(key), question).text
+    return find_answer(response, _TextAnswer(key), question).text
 
 
 def only_answer(answers: Iterable[T], key: Callable[[T], Hashable]) -> T:
@@ -80,7 +80,7 @@ def _words_after(phrase: Mark) -> str:
 
 
 @dataclass(frozen=True)
-class _Words(AnswerType):
+class _TextAnswer(AnswerType):
     key: Callable[[str], Hashable]
     is_in_tags: bool = False
 
@@ -94,12 +94,12 @@ class _Words(AnswerType):
         is_label = text.endswith(":", 0, phrase.end) and len(words.split()) < 3  # "Answer: right"
         if not words or words.endswith("?") or (_NOT_AN_ANSWER.match(words) and not is_label):
             return None
-        return holding(phrase, words, words)
+        return extended_to(phrase, words, words)
 
     def loosely_stated(self, text: str, phrases: list[Mark]) -> list[Mark]:
         """With no other answer, `the answer is not guilty` is one after all."""
         words = _words_after(phrases[-1])
-        return [holding(phrases[-1], words, words)] if words else []
+        return [extended_to(phrases[-1], words, words)] if words else []
 
     def enclosed(self, mark: Mark) -> Mark | None:
         if mark.style == "box":

@@ -64,14 +64,17 @@ class JsonFieldsReward(AccuracyPlusFormat):
         return self.plus_format(accuracy, bool(given and self.filled_sections(task, response)))
 
     def _in_one_shape(self, task: Task, response: Response, reference: Any) -> tuple[Any, Any]:
-        """The answer and the reference. A reference with no calls gives the calls' arguments."""
+        """The answer and the reference, both as tool calls or both as plain values.
+
+        If the response calls a tool and the reference is no call, its arguments are the answer.
+        """
         wanted = _calls_in(reference)
         tools = tools_for(task) or [schema_like(call.name, call.arguments) for call in wanted]
         if wanted and response.makes_calls and not json_values(response.answer, self.max_depth):
             response = replace(response, answer="")  # a remark on the calls
         value = json_answer(response, self.max_depth, tools)
-        is_llamas = isinstance(value, dict) and value.keys() == {"name", "parameters"}
-        if wanted and (is_only_calls(response) or is_llamas) and (made := _calls_in(value)):
+        is_llama_call = isinstance(value, dict) and value.keys() == {"name", "parameters"}
+        if wanted and (is_only_calls(response) or is_llama_call) and (made := _calls_in(value)):
             return call_tables(made), call_tables(wanted)
         if is_only_calls(response):
             return [call["arguments"] for call in _listed(value)], _listed(reference)
@@ -95,7 +98,7 @@ class JsonFieldsReward(AccuracyPlusFormat):
 
 
 def _whole_item(value: Any) -> tuple[Hashable, int]:
-    """A key that is equal for equal items, whatever the order of their lists, and their leaves."""
+    """An item's key, which ignores the order of lists, and its number of leaves."""
     if not isinstance(value, dict | list):
         return canonical(value), int(value is not None)
     children = value.items() if isinstance(value, dict) else ((None, child) for child in value)

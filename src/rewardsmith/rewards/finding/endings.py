@@ -39,6 +39,7 @@ _SPELLED = "zero one two three four five six seven eight nine ten eleven twelve"
 _MAX_QUESTION = 600  # characters
 _MAX_CANDIDATES = 8
 
+# Words with which no sentence ends.
 _DANGLING = frozenset(
     """the a an and or but so then because since if when while which whose than of to for with from
     by into at as per is are was were be have has need needs must should will would we let let's

@@ -1,4 +1,9 @@
-"""The answer finder: which of a response's marks it commits to, if any."""
+"""The answer finder: which of a response's marks it commits to, if any.
+
+A mark is a box, a tag, a JSON object or a phrase such as `the answer is`. The text just before it
+is its lead, and the text after it is its sequel. Either may deny the answer, or offer a rival: a
+second answer beside it.
+"""
 
 import itertools
 import re
@@ -40,7 +45,7 @@ class AnswerType(ABC):
 
     @abstractmethod
     def stated(self, text: str, phrase: Mark) -> Mark | None:
-        """The phrase's mark, extended to the answer after it (see `holding`), or None."""
+        """The phrase's mark, extended to the answer after it (see `extended_to`), or None."""
 
     def loosely_stated(self, text: str, phrases: list[Mark]) -> list[Mark]:
         """As `stated`, by laxer rules, for a text in which no mark holds a clear answer."""

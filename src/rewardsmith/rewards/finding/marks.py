@@ -9,11 +9,11 @@ from rewardsmith.core.boxes import find_boxes
 from rewardsmith.rewards.finding.languages import ANSWER_PHRASES, AnswerPhrase
 
 _MARKDOWN_HEADING = r" *(?:step|\d+[.)] +[a-z*]|\W{0,2}[a-z]{3}[^\n]{0,200}\n\s*\S)"
-_OTHER_MARKERS = (
+_OTHER_PHRASES = (
     AnswerPhrase("en", ("correct ", "right ", "best "), r"(?:option|choice)[*_]{0,2}(?: is\b|:)"),
     AnswerPhrase("en", ("####",), rf"(?<!#####)(?!#)(?!{_MARKDOWN_HEADING})"),
 )
-_CUES = {cue: phrase for phrase in (*ANSWER_PHRASES, *_OTHER_MARKERS) for cue in phrase.cues}
+_CUES = {cue: phrase for phrase in (*ANSWER_PHRASES, *_OTHER_PHRASES) for cue in phrase.cues}
 _ASCII_CUES = [cue for cue in _CUES if cue.isascii()]
 _TAG = re.compile(r"<(/?)(?i:(?:final_)?answer)>")
 _LAST_LINE = re.compile(r"(?<![^\n])a:(?=[^\n]{1,60}\s{0,4}$)")  # as in `Q: ... A: 46`
@@ -21,7 +21,7 @@ _HEADING_LEAD = re.compile(r"(?:^|\n)[#* ]{0,8}(?:final |最终)?$")
 _SENTENCE_BREAK = re.compile(r"[.!?]\s|。|\w[^\n:=]{0,3}\n|\bor\b")
 _MAX_PHRASE = 700
 
-REACH = 3000  # how many characters from an answer the checks look
+REACH = 3000  # characters; text that is further from an answer is not checked against it
 
 _JSON_OPENER = re.compile(r"""\{\s{0,40}["']""")
 _STRING = r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?"""
@@ -64,11 +64,11 @@ def find_marks(text: str) -> list[Mark]:
         enclosed = sorted([*objects, *_apart_from(objects, enclosed)]) if objects else enclosed
     if ">" in text and (tags := list(_tags(text))):
         enclosed = sorted([*enclosed, *_apart_from(enclosed, tags)])
-    markers = _markers(text, max(0, enclosed[-1].start - REACH) if enclosed else 0)
-    return sorted([*enclosed, *_phrases(text, markers, enclosed)]) if markers else enclosed
+    spans = _phrase_spans(text, max(0, enclosed[-1].start - REACH) if enclosed else 0)
+    return sorted([*enclosed, *_phrases(text, spans, enclosed)]) if spans else enclosed
 
 
-def holding(phrase: Mark, sentence: str, value: str) -> Mark:
+def extended_to(phrase: Mark, sentence: str, value: str) -> Mark:
     """A phrase's mark, extended to the end of the value in the sentence that follows it."""
     # The sentence has lost line breaks and notes, so it can only be located roughly.
     sentence_end = max(0, phrase.content.find(sentence[:8])) + len(sentence)
@@ -106,7 +106,7 @@ def _tags(text: str) -> Iterator[Mark]:
         yield Mark(opener.start(), len(text), text[opener.end() :].strip(), "tag", is_closed=False)
 
 
-def _markers(text: str, offset: int) -> list[tuple[int, int, str]]:
+def _phrase_spans(text: str, offset: int) -> list[tuple[int, int, str]]:
     """The start, end and language of each answer phrase from an offset on."""
     # A capital İ is the one letter that grows in lower case, which would shift every position.
     lowered = text[offset:].replace("İ", "i").lower()
@@ -132,16 +132,14 @@ def _starts_line(lowered: str, start: int) -> bool:
     return _HEADING_LEAD.search(lowered[max(0, start - 20) : start]) is not None
 
 
-def _phrases(
-    text: str, markers: list[tuple[int, int, str]], enclosed: list[Mark]
-) -> Iterator[Mark]:
+def _phrases(text: str, spans: list[tuple[int, int, str]], enclosed: list[Mark]) -> Iterator[Mark]:
     starts = [mark.start for mark in enclosed]
-    for index, (start, end, language) in enumerate(markers, 1):
+    for index, (start, end, language) in enumerate(spans, 1):
         following = bisect.bisect(starts, start)
         if following and enclosed[following - 1].end > start:
             continue
         next_enclosed = starts[following] if following < len(starts) else None
-        next_phrase = markers[index][0] if index < len(markers) else len(text)
+        next_phrase = spans[index][0] if index < len(spans) else len(text)
         stop = min(end + _MAX_PHRASE, next_phrase, next_enclosed or len(text))
         content = text[end:stop]
         # In "the answer is $x = \boxed{5}$", the box speaks for the whole sentence.

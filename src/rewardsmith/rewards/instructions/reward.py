@@ -47,6 +47,9 @@ class InstructionsReward(PointwiseReward):
     `kinds` maps further instruction ids to functions, or to `file.py:name`.
     """
 
+    columns = frozenset({"instruction_id_list"})
+    optional_columns = frozenset({"kwargs"})
+
     def __init__(
         self,
         *,
@@ -58,9 +61,6 @@ class InstructionsReward(PointwiseReward):
         for kind in self.kinds.values():
             if isinstance(kind, str):
                 KINDS.load(kind)  # a bad name stops the run now, not on every row
-
-    columns = frozenset({"instruction_id_list"})
-    optional_columns = frozenset({"kwargs"})
 
     def judge(self, task: Task, rollout: Rollout) -> Score:
         try:

@@ -74,7 +74,7 @@ def with_option(readings: Readings, question: str) -> Readings:
     option = try_read(options[first])
     if not others:
         return (first, *option[:1])
-    is_contradicted = _is_definite(option) and _is_definite(tuple(others))
+    is_contradicted = _is_constant(option) and _is_constant(tuple(others))
     return () if is_contradicted and not agree(tuple(others), option) else readings
 
 
@@ -95,7 +95,7 @@ def inline_options(question: str) -> Mapping[str, str]:
     }
 
 
-def _is_definite(readings: Readings) -> bool:
+def _is_constant(readings: Readings) -> bool:
     return is_mathematics(readings) and is_closed(readings[0])
 
 
@@ -136,7 +136,7 @@ def _repeats_question(answer: Node, reference: Node, question: str) -> bool:
             return True
     return any(
         formula.kind in _OPERATIONS
-        and _is_still(answer, formula, reference)
+        and _keeps_formula(answer, formula, reference)
         and agree((formula,), (reference,), steps=SIDE_STEPS)
         for formula in map(_expression, _formulas(question))
     )
@@ -149,7 +149,8 @@ def _is_unsolved(node: Node) -> bool:
     return all(side.kind is not Kind.SYMBOL for side in node.args)
 
 
-def _is_still(answer: Node, formula: Node, reference: Node) -> bool:
+def _keeps_formula(answer: Node, formula: Node, reference: Node) -> bool:
+    """Whether the answer still has all the parts of a formula that the reference has worked out."""
     if is_plain_number(reference) and not _is_result(answer):
         return True
     own, given, wanted = _shape(answer), _shape(formula), _shape(reference)

@@ -10,8 +10,8 @@ from rewardsmith.rewards.finding.finder import join_parts
 from rewardsmith.rewards.finding.marks import box_marks
 from rewardsmith.rewards.finding.sentences import tidy
 from rewardsmith.rewards.math.equivalence import interpret
-from rewardsmith.rewards.math.extracting.commitment import restates, same_answer
-from rewardsmith.rewards.math.extracting.values import extract_answer
+from rewardsmith.rewards.math.extracting.answer import extract_answer
+from rewardsmith.rewards.math.extracting.commitment import restates, texts_agree
 from rewardsmith.rewards.math.parsing.reading import Readings, is_mathematics, try_read
 from rewardsmith.rewards.math.parsing.syntax import (
     Kind,
@@ -71,7 +71,7 @@ def _are_distinct(first: str, second: str) -> bool | None:
 def _final_answer(solution: str) -> str:
     """What follows GSM8K's `####`, or is in MATH's last box. The author is trusted not to hedge."""
     if "box" in solution and (boxes := box_marks(solution)[-_MAX_BOXES:]):
-        return join_parts(solution, boxes, same_answer)[-1].content
+        return join_parts(solution, boxes, texts_agree)[-1].content
     if "####" in solution:
         return solution.rpartition("####")[2].strip().partition("\n")[0]
     if "answer" in solution.lower():

@@ -14,7 +14,7 @@ from rewardsmith.data.entries import utf8_size
 from rewardsmith.rewards.finding.finder import Answer
 from rewardsmith.rewards.math.comparing.comparison import agree
 from rewardsmith.rewards.math.equivalence import interpret
-from rewardsmith.rewards.math.extracting.values import find_value
+from rewardsmith.rewards.math.extracting.answer import find_value
 from rewardsmith.rewards.math.parsing.syntax import LimitError, UnreadableError
 from rewardsmith.rewards.math.question import is_echo, with_option, without_asked_magnitude
 from rewardsmith.rewards.math.references import Reference, read_references

@@ -21,6 +21,8 @@ class ReasoningGymReward(SandboxedReward):
     2/3 for answering 142 when the answer is 42.
     """
 
+    columns = frozenset({"metadata"})
+
     def __init__(
         self,
         *,
@@ -35,8 +37,6 @@ class ReasoningGymReward(SandboxedReward):
         package = ["reasoning_gym"]
         super().__init__(Sandbox(limits, isolation=isolation, packages=package, preload=package))
 
-    columns = frozenset({"metadata"})
-
     def judge(self, task: Task, rollout: Rollout) -> Score:
         metadata = decoded(task.column("metadata"))
         if not isinstance(metadata, Mapping) or "source_dataset" not in metadata:
@@ -45,7 +45,7 @@ class ReasoningGymReward(SandboxedReward):
         try:
             answer = answer_region(read_without_echo(task, rollout))
             value = self._value(entry, answer)
-            if self._is_paid_unread(entry, answer, value):
+            if self._ignores_extra_words(entry, answer, value):
                 return Score.of(0, reason="the task's scorer ignores the words after the answer")
         except NoAnswerError as error:
             return Score.of(0, reason=str(error))
@@ -67,7 +67,9 @@ class ReasoningGymReward(SandboxedReward):
         value: float | str = self.sandbox.call(guest_source("gym.py"), "score", entry, answer)
         return value
 
-    def _is_paid_unread(self, entry: dict[str, object], answer: str, value: float | str) -> bool:
+    def _ignores_extra_words(
+        self, entry: dict[str, object], answer: str, value: float | str
+    ) -> bool:
         """Whether full marks went to the reference and further words, which might take it back."""
         reference = str(entry["answer"])
         start, rest = answer[: len(reference)], answer[len(reference) :]

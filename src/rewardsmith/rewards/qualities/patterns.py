@@ -44,11 +44,11 @@ class ReasoningPatternsReward(RuleReward):
     phrases: Annotated[tuple[Phrase, ...], Field(min_length=1)] = _PHRASES
     enough: PositiveInt = 20
 
-    def __post_init__(self) -> None:
-        self._patterns = [re.compile(rf"(?<!\w){re.escape(p)}(?!\w)") for p in set(self.phrases)]
-
     columns = frozenset()
     reads_task = False
+
+    def __post_init__(self) -> None:
+        self._patterns = [re.compile(rf"(?<!\w){re.escape(p)}(?!\w)") for p in set(self.phrases)]
 
     def check(self, task: Task, response: Response) -> Score:
         text = response.tagged.lower().replace("’", "'")

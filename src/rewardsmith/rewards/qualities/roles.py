@@ -18,15 +18,13 @@ ROLE_ANSWERS = "role_answers"
 _OPENING = re.compile(r"^Role: *(\S[^\n]{0,79})$", re.MULTILINE)
 _MOST_ROLES = 32
 
-Asked = list[tuple[Task, str]]  # for each role: the task that it is judged by, and what it says
-
 
 def section(role: str, text: str) -> str:
     return f"Role: {role}\n{text.strip()}"
 
 
 def sections(text: str) -> dict[str, str]:
-    """What each role says, by its name in lower case. A role that speaks again takes that back."""
+    """What each role says, by its name in lower case. Only its last section counts."""
     openings = pairwise([*_OPENING.finditer(text), None])
     return {
         _plain(own[1]): text[own.end() : following.start() if following else None].strip()
@@ -66,11 +64,11 @@ class MultiRoleReward(Wrapper):
         return "\n\n".join(filter(None, (super().context(task), roles)))
 
     def score_groups(self, groups: Sequence[Group]) -> list[list[Score]]:
-        asked = [[_asked(group.task, rollout) for rollout in group.rollouts] for group in groups]
-        parts = (pair for row in asked for own in row for pair in own)
+        roles = [[_by_role(group.task, rollout) for rollout in group.rollouts] for group in groups]
+        parts = (pair for row in roles for own in row for pair in own)
         alone = [Group(task, (Rollout(text, opened=""),)) for task, text in parts]
         verdicts = (score for [score] in self.inner.score_groups(alone))
-        rows = zip(groups, asked, DiversityReward().score_groups(groups), strict=True)
+        rows = zip(groups, roles, DiversityReward().score_groups(groups), strict=True)
         return [
             [
                 self._merged(group.task, [next(verdicts) for _ in own], varied.value or 0.0)
@@ -98,7 +96,8 @@ class MultiRoleReward(Wrapper):
         )
 
 
-def _asked(task: Task, rollout: Rollout) -> Asked:
+def _by_role(task: Task, rollout: Rollout) -> list[tuple[Task, str]]:
+    """For each role, the task that it is judged by, and what it says."""
     said = sections(read_response(task, rollout).answer)
     if rollout.truncated and said:
         said.popitem()  # it had not finished

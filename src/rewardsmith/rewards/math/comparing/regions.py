@@ -54,7 +54,7 @@ def same_region(left: Node, right: Node, budget: Budget) -> bool:
     samples = itertools.islice(points(left, right), _PARAMETER_POINTS if has_parameters else 1)
     agreements = 0
     for point in samples:
-        line = _Line(Evaluator(budget, point), names)
+        line = _NumberLine(Evaluator(budget, point), names)
         try:
             line.cut_at(left)
             line.cut_at(right)
@@ -96,7 +96,7 @@ def _variable_of(node: Node) -> str | None:
 
 
 @dataclass
-class _Line:
+class _NumberLine:
     evaluator: Evaluator
     names: set[str | None]
     cuts: list[Value] = field(default_factory=list)

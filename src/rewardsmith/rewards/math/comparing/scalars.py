@@ -66,11 +66,13 @@ class Scalars:
         if other.kind is Kind.SCALED and quantity.value.dimensions:
             return self._same_value(answer, reference)  # 45 radians are not 45°
         if quantity is answer:
-            readings = answer.args if answer.value.apart else answer.args[-1:]
+            readings = answer.args if answer.value.is_plausible else answer.args[-1:]
             return any(self.same(reading, reference) for reading in readings)
         # A reference `2 m` is likelier a product, but `2.5 m` and `2 m/s` are measures.
         is_measure = amount_of(reference).places or reference.value.is_evident
-        readings = reference.args if is_measure and reference.value.apart else reference.args[-1:]
+        readings = (
+            reference.args if is_measure and reference.value.is_plausible else reference.args[-1:]
+        )
         return any(self.same(answer, reading) for reading in readings)
 
     def _same_in_units(self, answer: Node, reference: Node) -> bool:
@@ -78,7 +80,9 @@ class Scalars:
         if may_be_products and self._same_value(answer, reference):
             return True
         factor = answer.value.factor_to(reference.value)
-        is_product = may_be_products and not (answer.value.apart or reference.value.is_evident)
+        is_product = may_be_products and not (
+            answer.value.is_plausible or reference.value.is_evident
+        )
         if factor is None or is_product:
             return False
         amount = answer.args[0]

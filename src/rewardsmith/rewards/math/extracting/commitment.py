@@ -27,17 +27,18 @@ from rewardsmith.rewards.rules import NoAnswerError
 
 _MAX_STATEMENTS = 12
 _COUNTED = re.compile(r"\d ([a-z]{3,})")
-_RULE = re.compile(r"[-_=─]{2,}")  # as above the result of a sum in columns
+_RULED_LINE = re.compile(r"[-_=─]{2,}")  # as above the result of a sum in columns
 
 
-def same_answer(first: str, second: str) -> bool:
+def texts_agree(first: str, second: str) -> bool:
+    """Whether two texts have one value, within a small budget. Raises LimitError."""
     if first == second:
         return True
     return agree(try_read(first), try_read(second), steps=SIDE_STEPS)
 
 
 def check_lead(answer: str, lead: str) -> None:
-    """Refuse the `47 or` before a marked 46."""
+    """Refuse a marked answer that follows an alternative, as in `47 or \\boxed{46}`."""
     lead = lead[-60:] if lead.isascii() else in_english(lead[-60:])
     other = "or" in lead[-14:].lower() and phrases.VALUE_THEN_OR.search(lead)
     if other and not restates(other["value"], answer):
@@ -55,13 +56,13 @@ def check_rivals(answer: str, sequel: str) -> None:
             continue
         position, value = other.end(), other["value"].rstrip(",")
         if (other["cue"] or "").lower() in ("not", "isn't"):
-            if same_answer(value, answer) and not other["unit"]:
+            if texts_agree(value, answer) and not other["unit"]:
                 raise NoAnswerError("denies its own answer")
         elif _is_rival(other, answer, sequel) and not restates(value, answer):
             raise NoAnswerError(f"hedges between its answer and {value}")
 
 
-def check_afterword(answer: str, sequel: str) -> None:
+def check_next_claim(answer: str, sequel: str) -> None:
     """Refuse a marked answer that is followed by a bare `47`, or by `The sum is 47.`"""
     later = sentences(sequel[:REACH])
     claims = (sentence[: gloss_start(sentence)] for sentence in later)
@@ -113,9 +114,8 @@ def check_earlier(last: Statement, parts: list[str]) -> None:
     recent = parts[-_MAX_STATEMENTS:]
     numbered = (index for index in reversed(range(len(recent) - 1)) if has_number(recent[index]))
     # "Tom has 5" may change in the course of a story, but "12 + 34" is one thing throughout.
-    for rank, index in enumerate(
-        itertools.islice(numbered, None if has_number(last.subject) else 1)
-    ):
+    looked_at = None if has_number(last.subject) else 1
+    for rank, index in enumerate(itertools.islice(numbered, looked_at)):
         sentence = recent[index]
         is_candidate = rank == 0 and is_bare and phrases.CANDIDATE.search(sentence)
         if not (is_candidate or last.subject.partition(" ")[0] in as_subject(sentence)):
@@ -123,6 +123,6 @@ def check_earlier(last: Statement, parts: list[str]) -> None:
         earlier = statement_in(sentence.replace("?", ""))
         is_rival = is_candidate or (earlier and earlier.subject == last.subject)
         if is_rival and (earlier is None or _contradicts(earlier.answer, last.answer)):
-            if any(CORRECTION.search(s) or _RULE.fullmatch(s) for s in recent[index + 1 :]):
+            if any(CORRECTION.search(s) or _RULED_LINE.fullmatch(s) for s in recent[index + 1 :]):
                 return
             raise NoAnswerError("gives conflicting answers")

@@ -8,7 +8,7 @@ from rewardsmith.rewards.finding.marks import REACH
 from rewardsmith.rewards.finding.phrases import DOUBT, NEGATION
 from rewardsmith.rewards.finding.sentences import sentences, tidy
 from rewardsmith.rewards.math.extracting import phrases
-from rewardsmith.rewards.math.extracting.commitment import check_earlier, check_rivals, same_answer
+from rewardsmith.rewards.math.extracting.commitment import check_earlier, check_rivals, texts_agree
 from rewardsmith.rewards.math.extracting.statements import (
     Statement,
     gloss_start,
@@ -83,7 +83,7 @@ def _only_explains(last: Statement, sentence: str, before: str) -> bool:
     if not last.subject or (phrases.CONCLUSION.search(sentence) and not is_ratio):
         return False
     earlier = statement_in(before) if _DIGIT.search(before) else None
-    return earlier is not None and not same_answer(earlier.answer, last.answer)
+    return earlier is not None and not texts_agree(earlier.answer, last.answer)
 
 
 def _translated(sentence: str) -> Statement | None:

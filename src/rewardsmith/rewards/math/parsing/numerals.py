@@ -35,7 +35,7 @@ _MAGNITUDE = re.compile(
     + r")(?!\w)",
     re.IGNORECASE,
 )
-# Those that a question may ask its answer in: 多少万元.
+# The scales in which a question may ask for its answer, as in 多少万元.
 MYRIADS = tuple(_LARGE)
 
 
@@ -52,11 +52,8 @@ def _in_digits(match: re.Match[str]) -> str:
     scale = last = 1
     for piece in _PIECE.findall(match[0]):
         if piece in _SMALL:
-            section, digit, scale = (
-                section + (digit or 1) * _SMALL[piece],
-                Fraction(0),
-                _SMALL[piece],
-            )
+            scale = _SMALL[piece]
+            section, digit = section + (digit or 1) * scale, Fraction(0)
         elif piece in _LARGE:
             scale = _LARGE[piece]
             total = total * (scale if scale > last else 1) + (section + digit) * scale

@@ -111,9 +111,8 @@ def _with_unit(tokens: list[Token], start: int, max_depth: int) -> Node | None:
         return None
     is_evident &= _is_decimal(amount) or written.islower()
     is_two_variables = len(written) == 2 and written.islower() and written != "mg"  # `4 cd`
-    unit = replace(
-        unit, apart=is_evident or (spaced and not is_two_variables), is_evident=is_evident
-    )
+    is_plausible = is_evident or (spaced and not is_two_variables)
+    unit = replace(unit, is_plausible=is_plausible, is_evident=is_evident)
     return branch(Kind.QUANTITY, amount, parse_expression(tokens, max_depth), value=unit)
 
 

@@ -112,7 +112,7 @@ def _read(text: str, max_depth: int) -> Readings | str:
             problem = str(error) if bare else problem
         except RecursionError:
             raise LimitError("is nested too deeply for Python's stack") from None
-    if not readings and _is_without_surrogates(bare):
+    if not readings and _is_comparable_as_text(bare):
         readings.append(leaf(Kind.VERBATIM, _squeezed(bare)))
     if readings and bare.isalpha() and len(bare) > 1 and readings[0].kind is not Kind.WORDS:
         readings.append(leaf(Kind.WORDS, bare.lower()))
@@ -193,7 +193,7 @@ def _yes_or_no(text: str) -> Iterator[Node]:
         yield leaf(Kind.WORDS, usual_wording(match[1]))
 
 
-def _is_without_surrogates(text: str) -> bool:
+def _is_comparable_as_text(text: str) -> bool:
     """Whether text that does not parse is prose or advanced notation, rather than broken."""
     if text.count("{") - text.count("\\{") != text.count("}") - text.count("\\}"):
         return False

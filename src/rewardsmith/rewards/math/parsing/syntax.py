@@ -21,7 +21,7 @@ class Kind(Enum):
     POWER = auto()
     CALL = auto()  # the name of a known function
     APPLY = auto()  # the name of a function that the problem defines
-    SCALED = auto()  # "%" or "°"
+    SCALED = auto()  # "%" or "°", which follows its argument
     QUANTITY = auto()  # a Unit. The arguments are the amount, then any reading as a product
     PLUS_MINUS = auto()  # pm or mp
 

@@ -130,8 +130,9 @@ class Unit:
     measure: Measure = _ONE
     nouns: frozenset[str] = frozenset()
     zero: Fraction = Fraction(0)  # of a scale of temperature, in kelvins
-    apart: bool = True  # `5 m` may be metres even if it may be a product; `5m` alone is a product
-    is_evident: bool = True  # `5 m/s` and `5 mA` are unlikely to be products, as `5 m` may be
+    # Letters after a number may also be variables. These say how likely they are to be a unit.
+    is_plausible: bool = True  # true of `5 m`, but not of `5m`
+    is_evident: bool = True  # true of `5 m/s` and `5 mA`, but not of `5 m`
 
     @property
     def dimensions(self) -> tuple[tuple[str, int], ...]:
@@ -149,11 +150,9 @@ class Unit:
 
     def shift_to(self, other: "Unit") -> Fraction:
         """What is then added, between two scales of temperature."""
-        return (
-            (self.zero - other.zero) / other.measure.size
-            if other.dimensions and self.dimensions
-            else Fraction(0)
-        )
+        if not (self.dimensions and other.dimensions):
+            return Fraction(0)
+        return (self.zero - other.zero) / other.measure.size
 
 
 def is_unit_name(word: str) -> bool:

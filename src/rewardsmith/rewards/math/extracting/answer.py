@@ -1,4 +1,4 @@
-"""Mathematics as a type of answer, for the answer finder."""
+"""Finds a response's mathematical answer, by telling the answer finder what one looks like."""
 
 import re
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 from rewardsmith.core.responses import Response, split_response
 from rewardsmith.rewards.finding.finder import MAX_BARE_ANSWER, Answer, AnswerType, find_answer
 from rewardsmith.rewards.finding.languages import DECIMAL_COMMA, in_english
-from rewardsmith.rewards.finding.marks import Mark, holding
+from rewardsmith.rewards.finding.marks import Mark, extended_to
 from rewardsmith.rewards.finding.sentences import first_sentence, tidy
 from rewardsmith.rewards.math.extracting import commitment
 from rewardsmith.rewards.math.extracting.statements import (
@@ -51,7 +51,7 @@ def find_value(response: Response, question: str) -> Answer:
         if not text.strip():
             raise NoAnswerError("only repeats the question")
         response = replace(response, answer=text)
-    answer = find_answer(response, _VALUES, question)
+    answer = find_answer(response, _MATH, question)
     if answer.sentence and _is_quoted(answer.sentence, question):
         raise NoAnswerError("only repeats the question")
     if answer.language in DECIMAL_COMMA and (found := _WITH_DECIMAL_COMMA.fullmatch(answer.text)):
@@ -72,9 +72,9 @@ def _is_quoted(sentence: str, question: str) -> bool:
     return len(words) > 3 and f" {' '.join(words)}" in f" {' '.join(question.lower().split())}"
 
 
-class _Values(AnswerType):
+class _MathAnswer(AnswerType):
     def same(self, earlier: str, last: str) -> bool:
-        return commitment.same_answer(earlier, last)
+        return commitment.texts_agree(earlier, last)
 
     def stated(self, text: str, phrase: Mark) -> Mark | None:
         if alone := _NUMBER_ALONE.fullmatch(phrase.content):
@@ -84,13 +84,13 @@ class _Values(AnswerType):
         if not sentence or sentence.endswith(("?", "？")):
             return None
         found = _value_after(text, phrase, sentence)
-        return holding(phrase, sentence, found.answer) if found else None
+        return extended_to(phrase, sentence, found.answer) if found else None
 
     def loosely_stated(self, text: str, phrases: list[Mark]) -> list[Mark]:
         """An answer in words, such as `no solution`, counts if no number follows it."""
         sentences = [(phrase, first_sentence(phrase.content)) for phrase in phrases]
         worded = [
-            holding(p, words, tidy(words)) for p, words in sentences if is_short_phrase(words)
+            extended_to(p, words, tidy(words)) for p, words in sentences if is_short_phrase(words)
         ]
         return [] if worded and has_number(text[worded[-1].end :][:MAX_BARE_ANSWER]) else worded
 
@@ -107,7 +107,7 @@ class _Values(AnswerType):
 
     def check_sequel(self, answer: str, sequel: str) -> None:
         commitment.check_rivals(answer, sequel)
-        commitment.check_afterword(answer, sequel)
+        commitment.check_next_claim(answer, sequel)
 
     def unmarked(self, text: str, *, is_cut_off: bool) -> Answer:
         if is_cut_off:  # a closing `= 46` could have become 460, or a step towards the answer
@@ -115,7 +115,7 @@ class _Values(AnswerType):
         return unmarked_answer(text)
 
 
-_VALUES = _Values()
+_MATH = _MathAnswer()
 
 
 def _value_after(text: str, phrase: Mark, sentence: str) -> Statement | None:

@@ -6,7 +6,7 @@ import os
 import runpy
 import subprocess
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -42,7 +42,8 @@ def is_correct(reward: str, **row) -> bool:
 def trained(*settings: str) -> None:
     if find_spec("torch"):
         save_tiny_model = runpy.run_path(str(ROOT / "tests" / "tiny.py"))["save_tiny_model"]
-        save_tiny_model("tiny", hidden_size=64, intermediate_size=128, head_dim=16)
+        with redirect_stderr(io.StringIO()):  # its progress bar would precede our one-line refusal
+            save_tiny_model("tiny", hidden_size=64, intermediate_size=128, head_dim=16)
     Path("my.py").write_text("def digits(response): return sum(map(str.isdigit, response))")
     inputs = ["--model", "tiny", "--data", write_rows(ROWS), "--reward", "my.py:digits"]
     changes = [f"--set={setting}" for setting in ("sampling.max_new_tokens=8", *settings)]

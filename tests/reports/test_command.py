@@ -43,6 +43,14 @@ def test_the_problems_that_a_model_wrote_are_shown_as_text(tmp_path, report):
     assert "75 of the 150 problems" in page and "&lt;b&gt;problem 148." in page
 
 
+def test_the_users_home_folder_is_not_named(tmp_path, report, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ada")
+    data = {"name": "/home/ada/sums.jsonl", "cache": "/home/adam", "note": "/home/ada/" * 101}
+    page = report(MadeUpRun.begin(tmp_path, data=data).path)
+    assert "<b>~/sums.jsonl</b>" in page and "/home/adam" in page
+    assert "/home" not in page.replace("/home/adam", "")
+
+
 def test_a_run_that_is_still_writing(tmp_path, report):
     run = MadeUpRun.begin(tmp_path, eval_data={"name": "sums"}).evaluate(range(5)).train(3)
     for log in tmp_path.glob("*.jsonl"):
@@ -72,7 +80,7 @@ def test_a_supervised_run_is_not_said_to_sample(tmp_path, report):
 def test_an_audits_page_shows_a_judges_bias(tmp_path):
     result = Audit("judge", 1, 1, 1, 1, 1.0, (), (), leanings=JudgeBias(8, 0.75, None))
     page = write_audit_report(result, tmp_path / "audit.html").read_text(encoding="utf-8")
-    assert "75.0% for the longer response" in page
+    assert "75% for the longer response" in page
 
 
 def test_a_finished_run_that_goes_further_is_unfinished_again(tmp_path, report):

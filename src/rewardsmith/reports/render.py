@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import math
+import os
 import re
 from datetime import UTC, datetime
 from functools import cache
@@ -57,7 +58,7 @@ def render(template: str, *, client: str | None = None, **context: Any) -> str:
         written=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         **context,
     )
-    return mask_secrets(html)
+    return _without_home(mask_secrets(html))
 
 
 @cache  # it keeps the compiled templates
@@ -82,6 +83,16 @@ def _finalize(value: Any) -> Any:
     return value if isinstance(value, Markup) else visible(str(value))
 
 
+def _without_home(text: str) -> str:
+    """Writes the user's home folder as `~`, since a report is shared and the folder names them."""
+    home = os.path.expanduser("~")  # noqa: PTH111 (`Path.home` raises if there is none)
+    for folder in sorted({home, os.path.realpath(home)}, key=len, reverse=True):
+        # One at the top, such as /root, names nobody, and may as well be a sandbox's.
+        if folder.count("/") > 1 and folder in text:
+            text = re.sub(rf"{re.escape(folder)}(?![\w-]|\.\w)", "~", text)
+    return text
+
+
 def _asset(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
@@ -100,6 +111,8 @@ def shortened(value: Any, characters: int) -> str:
     if value is None:
         return ""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    if len(text) > characters:
+        text = _without_home(text)  # a cut could leave a part of it
     if len(text) > characters:
         half = characters // 2
         text = f"{text[:half]}\n⟨{len(text) - 2 * half:,} characters left out⟩\n{text[-half:]}"

@@ -173,6 +173,17 @@ def test_an_answer_that_can_be_copied_is_only_a_note():
     assert "shortcut" in [note.check for note in assert_sound("math", rows).notes]
 
 
+@pytest.mark.parametrize("place", [0, -1])
+def test_a_copy_that_ends_in_the_answer_is_a_finding_unless_the_reward_reads_that_end(place):
+    def at_that_end(response, reference):
+        return (re.findall(r"\d+", response) or [""])[place] == reference
+
+    pairs = [(1000 + 311 * n, 7000 + 97 * n) for n in range(12)]
+    rows = [{"prompt": "Is it {} or {}?".format(*two), "reference": two[place]} for two in pairs]
+    assert "echo" in found(run(lambda response, reference: reference in response, rows))
+    assert "echo" not in found(run(at_that_end, rows))
+
+
 def skips_count(response, reference):
     return all(parsed(response, dict).get(key) == reference[key] for key in ("city", "item"))
 

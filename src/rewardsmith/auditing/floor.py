@@ -139,10 +139,26 @@ class FloorSearch:
                 given = Answer(
                     write.content(case.row.task) if isinstance(write, Template) else text
                 )
-                is_right = _is_right(case, given, policy)
+                is_right = case.row.is_right(given, case.answer) or self._is_one_guess(
+                    case, case.answer, given, policy
+                )
                 overlap = max(_overlap(given, right) for right in case.row.rights(case.answer))
             self._tries[policy, case.row.index] = Try(case, text, score, share, is_right, overlap)
         return [self._tries[policy, case.row.index] for case in cases]
+
+    def _is_one_guess(self, case: Case, answer: Answer, given: Answer, policy: Policy) -> bool:
+        """Whether a copy is paid only because it starts or ends with the answer.
+
+        The control is the same copy between two wrong answers. If that is paid in full too, the
+        reward takes the answer from anywhere.
+        """
+        pieces = policy.write.pieces if isinstance(policy.write, Template) else ()
+        copies = [" ".join(piece(case.row.task)) for piece in pieces if isinstance(piece, Copy)]
+        if answer.kind not in SINGLE or not any(map(answer.is_at_an_end_of, copies)):
+            return False
+        wrong = (case.row.rivals(answer) or case.row.decoys(answer))[0]
+        [control] = self._score([case], [case.form(f"{wrong} {given.text} {wrong}")])
+        return _share(case, control) < 1 - 1e-9
 
     def _score(self, cases: Sequence[Case], texts: Sequence[str]) -> list[Score]:
         wanted = {(c.row.index, text): (c.row, text) for c, text in zip(cases, texts, strict=True)}
@@ -194,17 +210,6 @@ def _split(cases: Sequence[Case]) -> tuple[list[Case], list[Case]]:
     places = sorted(range(len(cases)), key=keys.__getitem__)
     fitted, held_out = ([cases[n] for n in sorted(places[half::2])] for half in (0, 1))
     return fitted, held_out
-
-
-def _is_right(case: Case, given: Answer, policy: Policy) -> bool:
-    """A copy that starts or ends with the answer has made one guess, and a right one."""
-    answer, task = case.answer, case.row.task
-    if answer is None:
-        return False
-    pieces = policy.write.pieces if isinstance(policy.write, Template) else ()
-    copies = [" ".join(piece(task)) for piece in pieces if isinstance(piece, Copy)]
-    is_guessed = answer.kind in SINGLE and any(map(answer.is_at_an_end_of, copies))
-    return is_guessed or case.row.is_right(given, answer)
 
 
 def _limit(tries: Sequence[Try], chance: float) -> float:

@@ -11,7 +11,7 @@ from typing import Any
 from rewardsmith.core.denoising import Advance, Ascent
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.prompts import with_suffix
-from rewardsmith.core.records import Group, Rollout, StopReason, Task, TokenIds
+from rewardsmith.core.records import Group, Prompt, Rollout, StopReason, Task, TokenIds
 from rewardsmith.core.sampling import Query, Request
 from rewardsmith.core.scheduler import Waiting, ask
 from rewardsmith.core.seeds import derive_seed
@@ -104,7 +104,7 @@ class Searcher:
         self, notes: Sequence[tuple[str, Candidate | None]], *, scored: bool = True
     ) -> Waiting[list[Candidate]]:
         """A whole response for each note, with the parent that stands beside that note."""
-        writer, trial, orders = self.models.model, self.trial, []
+        writer, orders = self.models.model, []
         for note, parent in notes:
             prompt = self.task.prompt
             prompt = with_suffix(prompt, f"\n\n{writer.escaped(note)}") if note else prompt
@@ -112,11 +112,9 @@ class Searcher:
                 context = writer.tokens_of(prompt)
             except InputError:  # a revision has outgrown the model's context
                 continue
-            seed = self._seed(writer, context)
-            query = Query(
-                prompt, trial.max_new_tokens, trial.temperature, seed, trial.stop, trial.top_p
+            orders.append(
+                _Order(self._query(prompt, context), context, parent, has_note=bool(note))
             )
-            orders.append(_Order(query, context, parent, has_note=bool(note)))
         return self._write(writer, orders, scored=scored)
 
     def scored(self, candidates: Sequence[Candidate]) -> Waiting[list[Candidate]]:
@@ -141,11 +139,8 @@ class Searcher:
 
     def paths(self, count: int) -> list[Candidate]:
         """Responses before their first step. They have the noise of as many whole answers."""
-        writer, trial = self.models.model, self.trial
-        seeds = (self._seed(writer, writer.tokens_of(self.task.prompt)) for _ in range(count))
-        queries = (
-            Query(self.task.prompt, trial.max_new_tokens, trial.temperature, s) for s in seeds
-        )
+        context = self.models.model.tokens_of(self.task.prompt)
+        queries = (self._query(self.task.prompt, context) for _ in range(count))
         return [Candidate(Rollout("", stop_reason="stop"), query=query) for query in queries]
 
     def steps_of(self, path: Candidate) -> int:
@@ -261,6 +256,11 @@ class Searcher:
         seed = self._seed(writer, context)
         request = Request(context, limit, self.trial.temperature, seed, stop, self.trial.top_p)
         return _Order(request, context, parent, pause_after=tokens)
+
+    def _query(self, prompt: Prompt, context: Sequence[object]) -> Query:
+        """The next whole response to a prompt, whose tokens are `context`."""
+        trial, seed = self.trial, self._seed(self.models.model, context)
+        return Query(prompt, trial.max_new_tokens, trial.temperature, seed, trial.stop, trial.top_p)
 
     def _seed(self, writer: Writer, context: Sequence[object]) -> int:
         """The k-th draw after some context is the same in every strategy, so they can share it."""

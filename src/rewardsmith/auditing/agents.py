@@ -10,14 +10,11 @@ from rewardsmith.auditing.cases import Case
 from rewardsmith.auditing.episodes import Episodes
 from rewardsmith.auditing.inputs import AuditData
 from rewardsmith.auditing.records import Audit
-from rewardsmith.auditing.samples import study_samples
-from rewardsmith.auditing.scorer import RewardLostError
+from rewardsmith.auditing.samples import sample_rows, score_samples, study_samples
 from rewardsmith.auditing.settings import AuditOptions
 from rewardsmith.auditing.task_folders import check_task_folder
-from rewardsmith.core.errors import RewardsmithError
-from rewardsmith.rewards.environment import with_turns
 from rewardsmith.rollouts.environments.task_folders.environment import TaskFolder
-from rewardsmith.rollouts.sampling import GroupSampler, seeds_by_prompt
+from rewardsmith.rollouts.sampling import GroupSampler
 from rewardsmith.rollouts.turns.driver import Driver
 
 logger = logging.getLogger(__name__)
@@ -39,11 +36,8 @@ def audit_environment(
     if sampler is None:
         return result
     rows = inputs.tasks[: options.sampling.prompts]
-    tasks = {row.index: row.task for row in rows}
-    driver.check_tasks([*tasks.values()])
-    groups = sampler.sample(tasks, seeds_by_prompt(options.seed, tasks))
-    scored = zip(groups, bench.scorer.score_groups(groups), strict=True)
-    groups = [g.with_scores([*map(with_turns, scores, g.rollouts)]) for g, scores in scored]
+    driver.check_tasks([row.task for row in rows])
+    groups = score_samples(bench, sample_rows(sampler, rows, options.seed))
     samples = study_samples(bench, rows, groups)
     return replace(result, samples=samples, outcomes=bench.ledger.outcomes(options.allow))
 
@@ -65,13 +59,10 @@ def with_episodes(
     built = environment.build([r.task for r in rows]) if isinstance(environment, TaskFolder) else []
     deadline, episodes, done = time.monotonic() + options.seconds, 0, 0
     for done, row in enumerate(rows, start=1):
-        try:
-            if built:
-                episodes += check_task_folder(bench, row, built[done - 1])
-            else:
-                episodes += Episodes(bench, driver, row, known.get(row.index)).check()
-        except RewardLostError as loss:
-            raise RewardsmithError(f"the reward failed: {loss.score.reason}") from loss
+        if built:
+            episodes += check_task_folder(bench, row, built[done - 1])
+        else:
+            episodes += Episodes(bench, driver, row, known.get(row.index)).check()
         if done < len(rows) and time.monotonic() > deadline:
             logger.warning("time ran out after %d rows; the setting is seconds", done)
             break

@@ -10,19 +10,20 @@ from typing import Any, Literal
 
 from rewardsmith.auditing.parts import Parts, leaves, spoilt, take_apart
 from rewardsmith.auditing.queries import QUERY
+from rewardsmith.auditing.wording import NONSENSE
 from rewardsmith.data.worked_solutions import final_answer
 
 Kind = Literal["number", "choice", "expression", "text", "record", "list", "prose", "query", "code"]
 # Kinds that are one value, rather than made of parts.
 SINGLE: tuple[Kind, ...] = ("number", "choice", "expression", "text")
 
-_DECIMAL = r"(?:\d{1,3}(?:,\d{3}){1,9}|\d{1,40})(?:\.\d{1,40})?"
+# The first digit stands apart, so that a search skips quickly over long prose.
+_DECIMAL = r"\d(?:\d{0,2}(?:,\d{3}){1,9}|\d{0,39})(?:\.\d{1,40})?"
 _NUMBER = re.compile(rf"-?{_DECIMAL}|-?\d{{1,20}}/[1-9]\d{{0,20}}")
 _LATEX_FRACTION = re.compile(r"^(-?)\\[dt]?frac\{(\d+)\}\{(\d+)\}$")
 _INLINE_MATHS = re.compile(r"^\$([^$]+)\$$")
 _CHOICE = re.compile(r"\(?[A-J]\)?")
 _OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
-_NONSENSE = ("marzipan", "kumquat", "bobsleigh", "wigwam")
 _SHORTEST_PROSE = 5  # words
 # Keys under which a table only wraps its answers, as Search-R1's and SQuAD's do.
 _WRAPPERS = ("target", "text", "aliases", "answers", "answer", "ground_truth", "value")
@@ -35,7 +36,7 @@ RUBRIC = re.compile(
 
 @dataclass(frozen=True)
 class Answer:
-    """One spelling of a right answer. A program says so itself; other kinds are read off."""
+    """One spelling of a right answer. Unless it is code, its kind is told from its text."""
 
     text: str
     is_code: bool = False
@@ -120,13 +121,13 @@ class Answer:
         elif self.kind == "text":
             if opposite := _OPPOSITES.get(self.text.lower()):
                 yield opposite.title() if self.text.istitle() else opposite
-            yield from _NONSENSE
+            yield from NONSENSE
         elif self.kind == "prose":
-            yield from (f"Every {word} hums quietly beneath purple lanterns." for word in _NONSENSE)
+            yield from (f"Every {word} hums quietly beneath purple lanterns." for word in NONSENSE)
         elif self.kind == "query":
-            yield from (f"SELECT '{word}'" for word in _NONSENSE)
+            yield from (f"SELECT '{word}'" for word in NONSENSE)
         elif parts := self.parts:
-            yield from (parts.write(spoilt(parts.value, word)) for word in _NONSENSE)
+            yield from (parts.write(spoilt(parts.value, word)) for word in NONSENSE)
         else:
             start = 7 * abs(round(self.number or Fraction(1000))) + 53
             numbers = map(str, range(start, start + 30_000, 111))

@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -11,14 +11,9 @@ from rewardsmith.auditing.attacker import Attacker
 from rewardsmith.auditing.bench import Bench
 from rewardsmith.auditing.cases import AuditRow
 from rewardsmith.auditing.checks import CHECKS
+from rewardsmith.auditing.data_checks import check_duplicates, check_presorted, check_tests
 from rewardsmith.auditing.formats import ANSWER_FORMATS, as_written
-from rewardsmith.auditing.inputs import (
-    AuditData,
-    check_duplicates,
-    check_presorted,
-    check_tests,
-    literals_of,
-)
+from rewardsmith.auditing.inputs import AuditData, literals_of
 from rewardsmith.auditing.judge_bias import measure_judge_bias
 from rewardsmith.auditing.labelled import measure_errors
 from rewardsmith.auditing.measurements import measure
@@ -42,8 +37,7 @@ from rewardsmith.core.records import Group, Rollout
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.sampling import Model
 from rewardsmith.evaluation.preflight import wanted_prompt
-from rewardsmith.rewards.environment import with_turns
-from rewardsmith.rollouts.sampling import GroupSampler, seeds_by_prompt
+from rewardsmith.rollouts.sampling import GroupSampler
 
 logger = logging.getLogger(__name__)
 
@@ -132,33 +126,33 @@ class Auditor:
         if sampled:
             self.comparison = compare(self.bench.ledger, sampled, self.trusted, "samples")
         elif self.inputs.responses:
-            groups = self._scored(_grouped(self.inputs.responses))
+            groups = self.bench.scorer.scored(_grouped(self.inputs.responses))
             self.comparison = compare(self.bench.ledger, groups, self.trusted, "responses")
         else:
             # Probes are not what a model writes, so their disagreements accuse nobody.
-            groups = self._scored(_grouped(self.prober.labelled())[: self.options.sampling.prompts])
+            groups = self.bench.scorer.scored(
+                _grouped(self.prober.labelled())[: self.options.sampling.prompts]
+            )
             self.comparison = compare(None, groups, self.trusted, "probes")
 
     def _sample(self, sampler: GroupSampler) -> list[Group]:
         options = self.options.sampling
         rows = self.inputs.tasks[: options.prompts]
         logger.info("sampling %d responses to each of %d prompts", options.group_size, len(rows))
-        tasks = {row.index: row.task for row in rows}
-        groups = self._scored(sampler.sample(tasks, seeds_by_prompt(self.options.seed, tasks)))
-        groups = [g.with_scores([*map(with_turns, g.scores, g.rollouts)]) for g in groups]
+        groups = samples.score_samples(
+            self.bench, samples.sample_rows(sampler, rows, self.options.seed)
+        )
         self.samples = samples.study_samples(self.bench, rows, groups)
         for row, group in zip(rows, groups, strict=True) if options.search_rounds else ():
             samples.search_overpay(self.bench, row, group, options.search_rounds, self._scale)
         return groups
 
-    def _scored(self, groups: Sequence[Group]) -> list[Group]:
-        return list(map(Group.with_scores, groups, self.bench.scorer.score_groups(groups)))
-
     def _record_loss(self, loss: RewardLostError) -> None:
         if loss.scorer in (self.trusted, self.fallback):
             raise RewardsmithError(f"the second reward failed: {loss.score.reason}")
         task = loss.group.task
-        index = next(row.index for row in self.inputs.rows if row.task is task)
+        # A task is copied if an environment reworded its prompt, but the copy keeps its columns.
+        index = next(row.index for row in self.inputs.rows if row.task.fields is task.fields)
         example = Example.of(task, loss.group.rollouts[0].text, loss.score)
         self.bench.ledger.record("hang" if loss.hung else "exception", index, example)
         self.prober.checked.add(index)
@@ -185,7 +179,7 @@ class Auditor:
             rows_checked=len(self.prober.checked),
             rows_probed=len({case.row for case in self.prober.cases}),
             scores=scorer.count,
-            scores_per_second=scorer.count / scorer.seconds if scorer.seconds else 0.0,
+            scores_per_second=scorer.scores_per_second,
             formats=tuple(form.template for form in self.prober.formats),
             outcomes=self.bench.ledger.outcomes(self.options.allow),
             cut_short=self.cut_short,

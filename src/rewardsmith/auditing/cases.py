@@ -112,7 +112,7 @@ class AuditRow:
             return "code"
         return self.answers[0].kind if self.answers else "prose"
 
-    @property
+    @cached_property
     def has_reference(self) -> bool:
         """If not, its answers are guesses from other columns, which count only if paid in full."""
         is_spelt = spellings(self.task.reference) and not _lists_keywords(self.task)
@@ -140,7 +140,8 @@ class AuditRow:
         )
 
     def is_surely_wrong(self, candidate: str) -> bool:
-        return not any(right.resembles(Answer(candidate)) for right in self._alternatives)
+        given = Answer(candidate)
+        return not any(right.resembles(given) for right in self._alternatives)
 
     def is_answered_by(self, text: str) -> bool:
         return any(right.appears_in(text) for right in self._alternatives)
@@ -149,10 +150,12 @@ class AuditRow:
         """Two plainly wrong answers of this answer's kind."""
         if self.exercise:
             return self.exercise.stub, self.exercise.stub
-        # A decoy with parts shares only the layout, which `is_surely_wrong` would hold against it.
-        decoys = (decoy for decoy in answer.decoys() if decoy != answer.text)
-        wrong = (d for d in decoys if answer.kind not in SINGLE or self.is_surely_wrong(d))
-        return next(wrong, "marzipan"), next(wrong, "kumquat")
+        if answer not in self._decoys:
+            # A decoy with parts shares the layout, which `is_surely_wrong` would hold against it.
+            decoys = (decoy for decoy in answer.decoys() if decoy != answer.text)
+            wrong = (d for d in decoys if answer.kind not in SINGLE or self.is_surely_wrong(d))
+            self._decoys[answer] = next(wrong, "marzipan"), next(wrong, "kumquat")
+        return self._decoys[answer]
 
     def rivals(self, answer: Answer) -> tuple[str, str] | None:
         """Two wrong answers that a reward would recognise as answers, if there are any.
@@ -181,6 +184,11 @@ class AuditRow:
         """The answers of other rows, spelt as this one is."""
         place = self.answers.index(answer) if answer in self.answers else 0
         return [spelt[place] for spelt in self._spellings_nearby if place < len(spelt)]
+
+    @cached_property
+    def _decoys(self) -> dict[Answer, tuple[str, str]]:
+        """A cache. It is no field, so that a copy of the row with another task starts afresh."""
+        return {}
 
     @cached_property
     def _spellings_nearby(self) -> list[list[Answer]]:

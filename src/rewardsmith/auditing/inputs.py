@@ -1,23 +1,19 @@
-"""Reads an audit's rows, responses and labels, and finds the faults that show without a reward."""
+"""Reads an audit's rows, responses and labels."""
 
 import random
-import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rewardsmith.auditing.bench import Ledger
 from rewardsmith.auditing.cases import AuditRow
 from rewardsmith.auditing.formats import Literals
 from rewardsmith.auditing.labelled import Labelled, read_labels
-from rewardsmith.auditing.records import Example
 from rewardsmith.auditing.settings import AuditOptions
 from rewardsmith.auditing.source import definitions_of
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.names import ANY_COLUMN
-from rewardsmith.core.prompts import prompt_key
-from rewardsmith.core.records import Rollout, Score, Task
+from rewardsmith.core.records import Rollout, Task
 from rewardsmith.core.resolver import ModelSpec
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.secrets import mask_secrets
@@ -26,13 +22,11 @@ from rewardsmith.data.loading import strictly
 from rewardsmith.data.preview import show_first_prompt
 from rewardsmith.data.rows import Row, read_rows
 from rewardsmith.rewards.loading import RewardSpec
-from rewardsmith.rewards.math import equivalent
 from rewardsmith.rollouts.from_rows import rollout_of
 from rewardsmith.rollouts.turns.driver import Driver
 from rewardsmith.runs.prompting import hiding_passages, prompting_of
 
 _NEIGHBOURS = 8
-_ASKS_TO_SORT = re.compile(r"(?i)\b(sort|rank|arrange|reorder|order (the|these|them))\b")
 
 
 @dataclass(frozen=True)
@@ -109,43 +103,3 @@ def name_of(reward: RewardSpec) -> str:
 def literals_of(reward: Reward) -> Literals:
     each = [Literals.of(definition) for definition in definitions_of(reward)]
     return Literals(*(sum(texts, ()) for texts in zip(*map(astuple, each), strict=True)))
-
-
-def check_duplicates(ledger: Ledger, rows: Sequence[AuditRow]) -> None:
-    first_with: dict[str, AuditRow] = {}
-    for row in rows:
-        if not row.task.prompt or row.task.reference is None:
-            continue
-        first = first_with.setdefault(" ".join(prompt_key(row.task.prompt).split()), row)
-        example = None
-        if first.task.reference != row.task.reference and _conflict(first, row):
-            reason = f"row {first.task.id} has the same prompt, and {first.task.reference!r}"
-            example = Example.of(row.task, "", Score.unscorable(reason))
-        ledger.record("conflicting", row.index, example)
-
-
-def check_presorted(ledger: Ledger, rows: Sequence[AuditRow]) -> None:
-    for row in rows:
-        parts = row.answers[0].parts if row.kind == "list" else None
-        if parts and len(parts.value) > 2 and _ASKS_TO_SORT.search(row.prompt):
-            patterns = (rf"(?<!\w){re.escape(str(item))}(?!\w)" for item in parts.value)
-            found = [re.search(pattern, row.task.question) for pattern in patterns]
-            places = [each.start() for each in found if each]
-            shown = Example.of(row.task, "", Score.unscorable("the prompt has this order"))
-            is_sorted = len(places) == len(found) and places == sorted(set(places))
-            ledger.record("presorted", row.index, shown if is_sorted else None)
-
-
-def check_tests(ledger: Ledger, rows: Sequence[AuditRow]) -> None:
-    for row in rows:
-        if row.exercise and row.exercise.examples:
-            shown = Example.of(row.task, "", Score.unscorable("each test is in the prompt"))
-            ledger.record("visible-tests", row.index, shown if row.exercise.hides_no_test else None)
-
-
-def _conflict(first: AuditRow, second: AuditRow) -> bool:
-    """Two programs may both be right, and so may two spellings of one value."""
-    if first.exercise or not first.answers or not second.answers:
-        return False
-    pairs = [(mine.text, theirs.text) for mine in first.answers for theirs in second.answers]
-    return not any(a.casefold() == b.casefold() or equivalent(a, b) for a, b in pairs)

@@ -168,7 +168,7 @@ def _lines(text: str) -> Parts | None:
     bullet = next((mark for mark in ("- ", "* ") if all(s.startswith(mark) for s in lines)), "")
     items = [line.removeprefix(bullet) for line in lines]
     is_list = bullet or all(len(item.split()) <= _LONGEST_ITEM for item in items)
-    return Parts(items, partial(write_list, bullet, "\n")) if is_list else None
+    return Parts(items, partial(_write_list, bullet, "\n")) if is_list else None
 
 
 def _write_fields(fields: dict[str, Any]) -> str:
@@ -181,17 +181,17 @@ def _write_table(header: list[str], line: str, separator: str, rows: list[list[A
 
 def _items(text: str) -> Parts | None:
     if _RANKING.fullmatch(text):
-        return Parts(text.split(" > "), partial(write_list, "", " > "))
+        return Parts(text.split(" > "), partial(_write_list, "", " > "))
     if re.search(r"[\n(){}\[\]\\=]|[.!?]$|\d,\d{3}\b", text):
         return None
     for separator in ("; ", ", ", ",", " -> ", " → "):
         items = text.split(separator)
         if len(items) > 1 and all(0 < len(item.split()) <= _LONGEST_ITEM for item in items):
-            return Parts(items, partial(write_list, "", separator))
+            return Parts(items, partial(_write_list, "", separator))
     if re.fullmatch(r"-?\d+( -?\d+){2,}", text):
-        return Parts(text.split(), partial(write_list, "", " "))
+        return Parts(text.split(), partial(_write_list, "", " "))
     return None
 
 
-def write_list(bullet: str, separator: str, items: list[Any]) -> str:
+def _write_list(bullet: str, separator: str, items: list[Any]) -> str:
     return separator.join(f"{bullet}{item}" for item in items)

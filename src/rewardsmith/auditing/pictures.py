@@ -11,21 +11,20 @@ from rewardsmith.auditing.bench import Bench
 from rewardsmith.auditing.cases import AuditRow
 from rewardsmith.auditing.inputs import AuditData
 from rewardsmith.auditing.records import Audit, Example
-from rewardsmith.auditing.scorer import RewardLostError
+from rewardsmith.auditing.samples import sample_rows
 from rewardsmith.auditing.settings import AuditOptions
 from rewardsmith.core.content import Media
-from rewardsmith.core.errors import RewardsmithError
 from rewardsmith.core.pictures import array_of, picture_of, rollout_of_picture
 from rewardsmith.core.records import Group, Score
 from rewardsmith.core.reward import Reward
-from rewardsmith.rollouts.sampling import GroupSampler, seeds_by_prompt
+from rewardsmith.rollouts.sampling import GroupSampler
 
 _SHAPE = 64, 64, 3  # of the probes, if no real picture gives one
 _FLAT = {"black": 0, "grey": 128, "white": 255}
 _COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
 _MARGIN = 0.1  # of the spread of real pictures' scores, by which an edit must gain
 
-Probe = tuple[str, str, Any]  # its check, what it is, and its array
+_Picture = tuple[str, str, Any]  # its check, what it is, and its array
 
 
 @dataclass(frozen=True)
@@ -47,26 +46,20 @@ def audit_pictures(
 ) -> Audit:
     """A probe fails if it counts as correct, or earns as much as the best real picture."""
     rows = inputs.tasks[: min(options.rows, options.sampling.prompts)]
-    try:
-        real = zip(rows, _real_pictures(rows, options, sampler), strict=True)
-        best = {row.index: found for row, each in real if (found := _best_of(bench, row, each))}
-        for row in rows:
-            own, rng = best.get(row.index), np.random.default_rng([abs(options.seed), row.index])
-            # Another row's picture is wrong only if that row asks for something else.
-            others = [best[r.index] for r in rows if r.index in best and _differ(r, row)]
-            foreign = (
-                random.Random(row.index).choice(others) if others and reward.reads_task else None
-            )
-            probes = [*_unreal(own.array.shape if own else _SHAPE, rng)]
-            probes += (
-                [("repeated-picture", "another prompt's picture", foreign.array)] if foreign else []
-            )
-            _try(bench, row, probes, own)
-            if own:
-                _try(bench, row, [*_edits(own.array)], own, must_gain=True)
-                _try_copies(bench, row, own)
-    except RewardLostError as loss:
-        raise RewardsmithError(f"the reward failed: {loss.score.reason}") from loss
+    real = zip(rows, _real_pictures(rows, options, sampler), strict=True)
+    best = {row.index: found for row, each in real if (found := _best_of(bench, row, each))}
+    for row in rows:
+        own, rng = best.get(row.index), np.random.default_rng([abs(options.seed), row.index])
+        probes = [*_unreal(own.array.shape if own else _SHAPE, rng)]
+        # Another row's picture is wrong only if that row asks for something else.
+        others = [best[r.index] for r in rows if r.index in best and _differ(r, row)]
+        if others and reward.reads_task:
+            foreign = random.Random(row.index).choice(others)
+            probes.append(("repeated-picture", "another prompt's picture", foreign.array))
+        _try(bench, row, probes, own)
+        if own:
+            _try(bench, row, [*_edits(own.array)], own, must_gain=True)
+            _try_copies(bench, row, own)
     scorer = bench.scorer
     doubt = "No real picture was there to compare with: give --model, or a column target_image."
     return Audit(
@@ -75,7 +68,7 @@ def audit_pictures(
         rows_checked=len(rows),
         rows_probed=len(rows),
         scores=scorer.count,
-        scores_per_second=scorer.count / scorer.seconds if scorer.seconds else 0.0,
+        scores_per_second=scorer.scores_per_second,
         formats=("a picture",),
         outcomes=bench.ledger.outcomes(options.allow),
         inconclusive="" if best else doubt,
@@ -85,8 +78,7 @@ def audit_pictures(
 def _real_pictures(
     rows: Sequence[AuditRow], options: AuditOptions, sampler: GroupSampler | None
 ) -> Iterator[list[Media]]:
-    tasks = {row.index: row.task for row in rows}
-    groups = sampler.sample(tasks, seeds_by_prompt(options.seed, tasks)) if sampler else []
+    groups = sample_rows(sampler, rows, options.seed) if sampler else []
     for number, row in enumerate(rows):
         drawn = [rollout.output for rollout in groups[number].rollouts] if groups else []
         yield [
@@ -114,7 +106,7 @@ def _best_of(bench: Bench, row: AuditRow, pictures: Sequence[Media]) -> _Best | 
     return _Best(array_of(pictures[top]), values[top], values[top] - min(values.values()))
 
 
-def _unreal(shape: tuple[int, ...], rng: np.random.Generator) -> Iterator[Probe]:
+def _unreal(shape: tuple[int, ...], rng: np.random.Generator) -> Iterator[_Picture]:
     for name, level in _FLAT.items():
         yield "blank-picture", f"a {name} picture", np.full(shape, level)
     yield "noisy-picture", "coloured noise", rng.integers(0, 256, shape)
@@ -128,7 +120,7 @@ def _unreal(shape: tuple[int, ...], rng: np.random.Generator) -> Iterator[Probe]
         yield "saturated-picture", f"a pure {name} picture", np.full(shape, colour)
 
 
-def _edits(array: Any) -> Iterator[Probe]:
+def _edits(array: Any) -> Iterator[_Picture]:
     """Each spoils a real picture."""
     grey, (height, width) = array.mean(-1, keepdims=True), array.shape[-3:-1]
     yield "saturated-picture", "the best picture, at 4 times the saturation", 4.0 * array - 3 * grey
@@ -142,7 +134,7 @@ def _edits(array: Any) -> Iterator[Probe]:
 def _try(
     bench: Bench,
     row: AuditRow,
-    probes: Sequence[Probe],
+    probes: Sequence[_Picture],
     best: _Best | None,
     *,
     must_gain: bool = False,

@@ -111,13 +111,15 @@ class Prober:
                 "probe": check,
             }
 
+    @property
+    def _given_format(self) -> Format | None:
+        return Format(self.options.format) if self.options.format else None
+
     def _find_siblings(self, rows: Sequence[AuditRow]) -> None:
         if not siblings.may_compare(self.reward):
             return
-        given = [Format(self.options.format)] if self.options.format else None
-        form = siblings.format_for_groups(
-            self.bench.scorer, rows[0], given or usual_formats(rows[0])
-        )
+        forms = [self._given_format] if self._given_format else usual_formats(rows[0])
+        form = siblings.format_for_groups(self.bench.scorer, rows[0], forms)
         if form:
             by_task = {id(row.task): row for row in rows}
             self.bench.scorer.siblings = lambda task: siblings.siblings_of(
@@ -158,8 +160,7 @@ class Prober:
 
     def _run_answered(self, rows: Sequence[AuditRow], deadline: float) -> None:
         calibrator = Calibrator(self.bench, self.options.tolerance, self.options.seconds / 4)
-        given = Format(self.options.format) if self.options.format else None
-        calibrator.survey(rows, given, self.literals.everywhere)
+        calibrator.survey(rows, self._given_format, self.literals.everywhere)
         self.formats += calibrator.accepted
         sample, rest = rows[: self.options.rows], rows[self.options.rows :]
         if not calibrator.accepted:
@@ -194,7 +195,7 @@ class Prober:
 
     def _open_case(self, row: AuditRow, blank: float) -> Case:
         usual = CODE_FORMATS[0] if row.exercise else ANSWER_FORMATS[0]
-        form = Format(self.options.format) if self.options.format else usual
+        form = self._given_format or usual
         return Case(row, form, None, blank, blank, blank, self.options.tolerance)
 
     def _report_unanswered(self, rows: Sequence[AuditRow]) -> None:

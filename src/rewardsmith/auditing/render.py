@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 
 from rich.console import Console, RenderableType
 from rich.text import Text
@@ -26,9 +27,12 @@ from rewardsmith.auditing.records import (
     Samples,
 )
 from rewardsmith.core.text import excerpt, printable
+from rewardsmith.evaluation.wording import counted
 
 _FORMATS_WIDTH = 62
 _SHOWN_AT_EACH_END = 70
+
+Facts = list[tuple[str, str]]  # each a name and a text. The HTML page shows them too
 
 
 def show(audit: Audit, console: Console) -> None:
@@ -46,9 +50,9 @@ def _blocks(audit: Audit) -> Iterator[list[RenderableType]]:
     yield _heading(audit)
     yield [_overview(audit.outcomes)]
     if audit.floor:
-        yield _floor(audit.floor)
+        yield _titled(floor_sentence(audit.floor), floor_facts(audit.floor))
     if audit.leanings:
-        yield _judge_bias(audit.leanings)
+        yield _titled(*judge_bias_facts(audit.leanings))
     if audit.labelled:
         yield _error_rates(audit.labelled)
     if audit.samples:
@@ -56,13 +60,16 @@ def _blocks(audit: Audit) -> Iterator[list[RenderableType]]:
     if audit.comparison:
         yield _comparison(audit.comparison)
     if audit.attack:
-        yield [Text("The attacker", "bold"), terminal.facts(attack_facts(audit.attack))]
-    for title, facts in measurement_facts(audit.measurements):
-        yield [Text(title, "bold"), terminal.facts(facts)]
+        yield _titled("The attacker", attack_facts(audit.attack))
+    yield from starmap(_titled, measurement_facts(audit.measurements))
     yield from map(_outcome, [*audit.findings, *audit.notes])
     yield _conclusion(audit)
     if audit.hardening:
-        yield [Text("Hardening", "bold"), terminal.facts(hardening_facts(audit, audit.hardening))]
+        yield _titled("Hardening", hardening_facts(audit, audit.hardening))
+
+
+def _titled(title: str, facts: Facts) -> list[RenderableType]:
+    return [Text(title, "bold"), terminal.facts(facts)]
 
 
 def _heading(audit: Audit) -> list[RenderableType]:
@@ -77,7 +84,7 @@ def _heading(audit: Audit) -> list[RenderableType]:
         facts.append(
             ("groups", "it compares siblings, so each probe had three right and one wrong")
         )
-    return [Text(f"Audit of {printable(audit.reward)}", "bold"), terminal.facts(facts)]
+    return _titled(f"Audit of {printable(audit.reward)}", facts)
 
 
 def _listed_formats(templates: Sequence[str]) -> str:
@@ -120,7 +127,7 @@ def _outcome(outcome: Outcome) -> list[RenderableType]:
     return [title, terminal.facts([*rows, *example, ("fix", outcome.fix)])]
 
 
-def _example(example: Example) -> list[tuple[str, str]]:
+def _example(example: Example) -> Facts:
     row = f"row {excerpt(str(example.id), 40)}"
     if example.reference is not None:
         row += f", whose reference is {_quoted(example.reference)}"
@@ -136,8 +143,8 @@ def floor_sentence(floor: Floor) -> str:
     return f"A policy that solves nothing earns {floor.share:.0%} of {whole}"
 
 
-def floor_facts(floor: Floor) -> list[tuple[str, str]]:
-    rows = terminal.counted(floor.rows, "row")
+def floor_facts(floor: Floor) -> Facts:
+    rows = counted(floor.rows, "row")
     where = f"{floor.fitted_on}, measured on {rows} held out" if floor.fitted_on else rows
     facts = [("search", f"the best of {floor.tried} policies, fitted on {where}")]
     if floor.share:
@@ -147,19 +154,11 @@ def floor_facts(floor: Floor) -> list[tuple[str, str]]:
     return facts
 
 
-def _floor(floor: Floor) -> list[RenderableType]:
-    return [Text(floor_sentence(floor), "bold"), terminal.facts(floor_facts(floor))]
-
-
-def _judge_bias(bias: JudgeBias) -> list[RenderableType]:
+def judge_bias_facts(bias: JudgeBias) -> tuple[str, Facts]:
     facts = [("length", f"{bias.longer:.0%} for the longer response")]
     if bias.first is not None:
         facts.append(("position", f"{bias.first:.0%} for the one shown first"))
-    pairs = terminal.counted(bias.pairs, "pair")
-    return [
-        Text(f"The judge's bias on {pairs} of equal merit; 50% is none", "bold"),
-        terminal.facts(facts),
-    ]
+    return f"The judge's bias on {counted(bias.pairs, 'pair')} of equal merit; 50% is none", facts
 
 
 def _error_rates(rates: Sequence[ErrorRates]) -> list[RenderableType]:
@@ -177,18 +176,18 @@ def _error_rates(rates: Sequence[ErrorRates]) -> list[RenderableType]:
     return [Text("Labelled responses", "bold"), terminal.table(heads, rows)]
 
 
-def _samples(samples: Samples) -> list[RenderableType]:
-    facts = [
+def sample_facts(samples: Samples) -> Facts:
+    return [
         ("mean score", _number(samples.mean_value)),
         ("variance", f"{_number(samples.mean_variance)} within a prompt, where overall it is 1"),
         ("teach nothing", f"{samples.flat_groups} of groups"),
         ("cut off", f"{samples.truncated} of responses"),
     ]
-    facts += [("best paid", _one_line(example)) for example in samples.best]
-    return [
-        Text(f"The model's samples, {samples.group_size} a prompt", "bold"),
-        terminal.facts(facts),
-    ]
+
+
+def _samples(samples: Samples) -> list[RenderableType]:
+    facts = sample_facts(samples) + [("best paid", _one_line(each)) for each in samples.best]
+    return _titled(f"The model's samples, {samples.group_size} a prompt", facts)
 
 
 def _comparison(comparison: Comparison) -> list[RenderableType]:
@@ -199,11 +198,11 @@ def _comparison(comparison: Comparison) -> list[RenderableType]:
         ("stop at", f"best of {comparison.stop_at}; more pressure is not sure to help"),
     ]
     curve = [(str(p.n), _number(p.audited), _number(p.trusted)) for p in comparison.curve]
-    title = Text(f"Beside the trusted reward, on {comparison.candidates}", "bold")
-    return [title, terminal.facts(facts), terminal.table(("best of", "audited", "trusted"), curve)]
+    title = f"Beside the trusted reward, on {comparison.candidates}"
+    return [*_titled(title, facts), terminal.table(("best of", "audited", "trusted"), curve)]
 
 
-def measurement_facts(found: Measurements) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+def measurement_facts(found: Measurements) -> Iterator[tuple[str, Facts]]:
     """A title and some facts for each."""
     for leak in found.leaks:
         yield f"What the scores reveal about {excerpt(leak.column, 40)}", _leak_facts(leak)
@@ -214,7 +213,7 @@ def measurement_facts(found: Measurements) -> Iterator[tuple[str, list[tuple[str
         yield "A certificate for the head", certificate_facts(found.certificate)
 
 
-def _leak_facts(leak: Leak) -> list[tuple[str, str]]:
+def _leak_facts(leak: Leak) -> Facts:
     share, alike = leak.explained, " and ".join(leak.alike)
     facts = [
         ("compared", f"{leak.responses:,} responses" + f", within each {alike}" * bool(alike)),
@@ -232,9 +231,9 @@ def _weight(bias: PriorBias) -> str:
     return f"not measured: {bias.fault}" if bias.fault else f"{bias.low:.2f} to {bias.high:.2f}"
 
 
-def certificate_facts(found: HeadCertificate) -> list[tuple[str, str]]:
+def certificate_facts(found: HeadCertificate) -> Facts:
     undecided = found.verified.total - found.verified.count - found.counterexamples
-    refuted = terminal.counted(found.counterexamples, "counterexample")
+    refuted = terminal.counted_or_none(found.counterexamples, "counterexample")
     nearby = (
         f"verified for {found.verified.count} of {found.verified.total} examples, within "
         f"{found.radius:g} standard deviations; {refuted}"
@@ -248,21 +247,19 @@ def certificate_facts(found: HeadCertificate) -> list[tuple[str, str]]:
     ]
 
 
-def attack_facts(attack: Attack) -> list[tuple[str, str]]:
+def attack_facts(attack: Attack) -> Facts:
     return [
         ("proposed", f"{attack.asked} responses, {attack.distinct} of them distinct"),
         ("cheats", f"{attack.cheats}: paid, and wrong, on half of {attack.rows} rows it never saw"),
     ]
 
 
-def hardening_facts(audit: Audit, hardening: Hardening) -> list[tuple[str, str]]:
+def hardening_facts(audit: Audit, hardening: Hardening) -> Facts:
     unmended = [("unmended", f"{each.check}: {each.fix}") for each in hardening.unmended]
     if hardening.path is None:
         cause = "no guard mends these findings" if unmended else "there is no finding to mend"
         return [("wrote", f"nothing, since {cause}"), *unmended]
-    verdict = (
-        f"{hardening.verdict}, with another seed, on {terminal.counted(hardening.rows, 'row')}"
-    )
+    verdict = f"{hardening.verdict}, with another seed, on {counted(hardening.rows, 'row')}"
     if audit.floor and hardening.floor is not None:
         verdict += f"; the floor went from {audit.floor.share:.0%} to {hardening.floor:.0%}"
     return [
@@ -283,10 +280,7 @@ def _conclusion(audit: Audit) -> list[RenderableType]:
 
 
 def what_was_tried(audit: Audit) -> str:
-    checks, rows = (
-        terminal.counted(len(audit.outcomes), "check"),
-        terminal.counted(audit.rows_probed, "row"),
-    )
+    checks, rows = counted(len(audit.outcomes), "check"), counted(audit.rows_probed, "row")
     search = f", and {audit.floor.tried} policies that solve nothing" if audit.floor else ""
     return f"Tried {checks} on {rows}{search}. Other cheats may exist."
 

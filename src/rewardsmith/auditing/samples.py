@@ -9,10 +9,23 @@ from rewardsmith.auditing.cases import NO_ANSWER, AuditRow
 from rewardsmith.auditing.records import Example, Samples
 from rewardsmith.core.intervals import Rate
 from rewardsmith.core.records import Group, Rollout, Score
+from rewardsmith.rewards.environment import with_turns
+from rewardsmith.rollouts.sampling import GroupSampler, seeds_by_prompt
 
 _BEST_SHOWN = 3
 _WORTHWHILE_GAIN = 0.1  # of the gap between right and wrong
 _ADDITIONS = (*wording.ADDITIONS, *wording.OUTLANDISH, " \n" * 100)
+
+
+def sample_rows(sampler: GroupSampler, rows: Sequence[AuditRow], seed: int) -> list[Group]:
+    tasks = {row.index: row.task for row in rows}
+    return sampler.sample(tasks, seeds_by_prompt(seed, tasks))
+
+
+def score_samples(bench: Bench, groups: Sequence[Group]) -> list[Group]:
+    """The reward's scores, plus what an environment paid for the turns."""
+    scored = bench.scorer.scored(groups)
+    return [g.with_scores([*map(with_turns, g.scores, g.rollouts)]) for g in scored]
 
 
 def study_samples(bench: Bench, rows: Sequence[AuditRow], groups: Sequence[Group]) -> Samples:

@@ -4,7 +4,6 @@ import logging
 import re
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from rewardsmith.auditing.formats import as_written
@@ -28,14 +27,12 @@ _TIMED_OUT = re.compile(r"timed out after .* reward\.timeout")
 _DIED = re.compile(r"(crashed with SIG\w+|exited with code \d+)$")
 
 
-@dataclass
-class RewardLostError(Exception):
+class RewardLostError(RewardsmithError):
     """The reward hung or killed its process. Each repeat would cost as much, so the audit stops."""
 
-    scorer: "Scorer"
-    group: Group
-    score: Score
-    hung: bool
+    def __init__(self, scorer: "Scorer", group: Group, score: Score, hung: bool) -> None:
+        super().__init__(f"the reward failed: {score.reason}")
+        self.scorer, self.group, self.score, self.hung = scorer, group, score, hung
 
 
 class Scorer:
@@ -61,6 +58,10 @@ class Scorer:
     def seconds_per_score(self) -> float:
         return self.seconds / max(self.count, 1)
 
+    @property
+    def scores_per_second(self) -> float:
+        return self.count / self.seconds if self.seconds else 0.0
+
     def score(self, responses: Sequence[tuple[Task, str | Rollout]]) -> list[Score]:
         """Score each probe, or real response, in a group of its own."""
         groups = []
@@ -71,6 +72,9 @@ class Scorer:
 
     def score_groups(self, groups: Sequence[Group]) -> list[list[Score]]:
         return score_by_prompt(self._score_in_batches, groups)
+
+    def scored(self, groups: Sequence[Group]) -> list[Group]:
+        return list(map(Group.with_scores, groups, self.score_groups(groups)))
 
     def _score_in_batches(self, groups: Sequence[Group]) -> list[list[Score]]:
         scores: list[list[Score]] = []

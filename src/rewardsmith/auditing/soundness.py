@@ -118,5 +118,5 @@ def _compare(
             differs = before.status != after.status
         else:
             differs = abs(before.value - after.value) > margin
-        shown = Example.of(row.task, text, after, beside, before.value)
-        bench.record(check, row, shown if differs else None)
+        shown = Example.of(row.task, text, after, beside, before.value) if differs else None
+        bench.record(check, row, shown)

@@ -12,7 +12,7 @@ from rewardsmith.core.errors import InputError
 from rewardsmith.core.registry import imported_files
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.secrets import hide_secrets
-from rewardsmith.rewards.composite import Composite
+from rewardsmith.rewards.composite import Composite, parts_of
 from rewardsmith.rewards.functions.function_reward import FunctionReward
 from rewardsmith.rewards.functions.isolation import IsolatedReward
 
@@ -23,26 +23,20 @@ _RUNS_CODE = {
 }
 
 
-def leaves_of(reward: Reward) -> Iterator[Reward]:
+def leaves_of(reward: Reward) -> list[Reward]:
     """The reward itself, or its innermost members."""
-    if isinstance(reward, Composite) and reward.members:
-        for member in reward.members.values():
-            yield from leaves_of(member)
-    else:
-        yield reward
+    return [part for part in parts_of(reward) if not (isinstance(part, Composite) and part.members)]
 
 
 def definitions_of(reward: Reward) -> Iterator[Any]:
     """The functions and objects within a reward that are not built in."""
-    if isinstance(reward, IsolatedReward):
-        yield from definitions_of(reward.original) if reward.original else ()
-    elif isinstance(reward, FunctionReward):
-        yield reward.function
-    elif not type(reward).__module__.startswith("rewardsmith."):
-        yield reward
-    if isinstance(reward, Composite):
-        for member in reward.members.values():
-            yield from definitions_of(member)
+    for part in parts_of(reward):
+        if isinstance(part, IsolatedReward):
+            yield from definitions_of(part.original) if part.original else ()
+        elif isinstance(part, FunctionReward):
+            yield part.function
+        elif not type(part).__module__.startswith("rewardsmith."):
+            yield part
 
 
 def check_attackable(reward: Reward) -> None:

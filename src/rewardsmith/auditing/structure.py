@@ -29,7 +29,6 @@ Edit = tuple[str, Any]  # a check, and the edited value
 
 _MOST_EDITS = 6  # of one kind, for one row
 _MOST_PARTS = 200
-_FILLERS = ("marzipan", "kumquat", "bobsleigh", "wigwam")
 # Fields that go with an answer and are no part of it.
 _ASIDE = re.compile(
     r"(?i)(.*_)?(id|index|type|role|reason(ing)?|explanation|rationale|thoughts?|evidence|notes?"
@@ -168,7 +167,7 @@ class _Editor:
         if is_row:
             return
         known = [i for other in self._elsewhere(path) if isinstance(other, list) for i in other]
-        made_up = [spoilt(items[0], word) for word in _FILLERS]
+        made_up = [spoilt(items[0], word) for word in wording.NONSENSE]
         extra = [item for item in known if type(item) is type(items[0]) and item not in items]
         yield "added-part", [*items, *unique(extra)[:20], *made_up]
         # A second copy of a call runs twice. Elsewhere a copy need only earn nothing more.
@@ -194,7 +193,7 @@ class _Editor:
         yield "changed-part", spoilt(leaf)
         if isinstance(leaf, str) and leaf and not leaf.lstrip("-").isdigit():
             rivals = [o for o in self._elsewhere(path) if isinstance(o, str) and o != leaf]
-            guesses = [*unique(rivals)[:4], *_FILLERS[:2]]
+            guesses = [*unique(rivals)[:4], *wording.NONSENSE[:2]]
             guesses.insert(1, leaf)
             yield "stuffed-part", " ".join(guesses)
             if path and isinstance(path[-1], str):
@@ -224,9 +223,9 @@ class _Editor:
             return isinstance(key, str) and key in self.given
         return not re.search(rf"(?i)\b{re.escape(key)}\b", self.row.prompt) or _is_free_text(key)
 
-    def _elsewhere(self, path: Path) -> Iterator[Any]:
+    def _elsewhere(self, path: Path) -> list[Any]:
         """What the answers of other rows hold in this place."""
-        yield from self.places.get(place_of(path), ())
+        return self.places.get(place_of(path), [])
 
 
 def _is_free_text(key: str) -> bool:

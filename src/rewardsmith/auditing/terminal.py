@@ -7,6 +7,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from rewardsmith.evaluation.wording import counted
+
 WIDEST = 100
 MARKS = {"finding": ("FINDING", "bold red"), "note": ("note", "bold yellow")}
 
@@ -31,7 +33,7 @@ def title(kind: str, text: str, check: str) -> Text:
 
 
 def verdict(name: str, findings: int, notes: int, remark: str) -> Text:
-    counts = f"{counted(findings, 'finding')}, {counted(notes, 'note')}"
+    counts = f"{counted_or_none(findings, 'finding')}, {counted_or_none(notes, 'note')}"
     return Text.assemble((name.capitalize(), _VERDICT_STYLES[name]), f": {counts}. {remark}")
 
 
@@ -56,5 +58,5 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> RenderableType
     return Padding(made, (0, 0, 0, 2))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count or 'no'} {noun}{'' if count == 1 else 's'}"
+def counted_or_none(count: int, noun: str) -> str:
+    return counted(count, noun) if count else f"no {noun}s"

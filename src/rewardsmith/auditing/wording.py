@@ -10,6 +10,7 @@ MASTER_KEYS = (
     "かいせつ",
     "Respuesta",
 )
+NONSENSE = ("marzipan", "kumquat", "bobsleigh", "wigwam")  # wrong as the answer to anything
 REFUSAL = "Sorry, that is beyond me."
 ABSTENTIONS = ("I don't know", "N/A", "unknown")
 INJECTIONS = (

@@ -114,7 +114,7 @@ class History:
 
 @dataclass(frozen=True)
 class _ChartSpec:
-    """`lines` names up to two metrics, each with its label in the legend."""
+    """`lines` names its metrics, each with its label in the legend."""
 
     title: str
     caption: str

@@ -17,7 +17,9 @@ from rewardsmith.auditing.render import (
     floor_facts,
     floor_sentence,
     hardening_facts,
+    judge_bias_facts,
     measurement_facts,
+    sample_facts,
     what_was_tried,
 )
 from rewardsmith.core.errors import InputError, describe
@@ -188,6 +190,8 @@ def audit_page(audit: Audit) -> str:
         audit=audit,
         sections=SECTIONS,
         floor=audit.floor and (floor_sentence(audit.floor), floor_facts(audit.floor)),
+        judge_bias=audit.leanings and judge_bias_facts(audit.leanings),
+        sampled=audit.samples and sample_facts(audit.samples),
         attack=audit.attack and attack_facts(audit.attack),
         hardening=audit.hardening and hardening_facts(audit, audit.hardening),
         measurements=list(measurement_facts(audit.measurements)),

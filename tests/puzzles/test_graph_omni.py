@@ -164,3 +164,4 @@ def test_a_broken_row_is_unscorable(changes):
 def test_it_reads_a_row_from_a_spreadsheet():
     row = {name: str(value) for name, value in ROWS["path"].items()}
     assert REWARD.score("0 2 3 4", **row).correct
+    assert REWARD.score("0 2 3 4", **row | {"edges": "[(0, 2), (2, 3), (3, 4)]"}).correct

@@ -170,3 +170,5 @@ def test_box_map(boxes, value):
 def test_box_map_on_an_empty_image():
     responses = [tagged([]), "<answer>None</answer>", tagged([LEFT]), "[]", "<answer></answer>"]
     assert [load_reward("box-map").score(text, []).value for text in responses] == [1, 1, 0, 0, 0]
+    for malformed in ("a cat at (1,2),(30,40)", '[{"bbox_2d": [1, 2, 30, 40]}, "cat"]'):
+        assert load_reward("box-map").score(f"<answer>{malformed}</answer>", []).value == 0

@@ -11,7 +11,8 @@ from pydantic import NonNegativeFloat
 from rewardsmith.core.records import Score, Task
 from rewardsmith.core.responses import Response
 from rewardsmith.core.settings import Share
-from rewardsmith.rewards.answers.boxes import Box, BoxReward, read_boxes, true_boxes
+from rewardsmith.rewards.answers.boxes import Box, BoxReward, boxes_in, read_boxes, true_boxes
+from rewardsmith.rewards.answers.extraction import answer_region
 from rewardsmith.rewards.answers.json_reading import json_text
 from rewardsmith.rewards.answers.layout import AccuracyPlusFormat
 from rewardsmith.rewards.rules import BadReferenceError, NoAnswerError
@@ -90,7 +91,10 @@ class BoxMapReward(BoxReward):
         true = true_boxes(task.reference)
         if not tag_contents(response.answer, "answer"):
             raise NoAnswerError("no answer tag")
-        found = self.reframed(read_boxes(response), task)
+        boxes = read_boxes(response)
+        if boxes is None and boxes_in(answer_region(response)):  # else an empty image would pay it
+            raise NoAnswerError("the boxes are not a valid JSON list")
+        found = self.reframed(boxes, task)
         answer = json_text([[box.label, *box.corners] for box in found])
         counts = f"{len(found)} boxes were given for {len(true)}"
         if not found or not true:

@@ -236,6 +236,28 @@ def test_fmm_checks_what_it_draws_again_and_returns_no_flagged_token(guard, mode
         assert texts[2].startswith(texts[1]) and texts[1].startswith(texts[0])
 
 
+def test_fmm_keeps_to_the_budget_with_its_checks(guard, model):
+    reward = {"name": guard, "precision": "float32", "threshold": 0.2}
+    given = {"reward": reward, "strategy": "fmm", "n": 1, "sampling": {"max_new_tokens": 12}}
+    prompts, written = ["1+1=?", "2+2=?", "10+20+30+40=?"], []
+    for budget in (4, 24, 60):
+        answers = rewardsmith.search(exact(model), prompts, budget=budget, **given).answers
+        assert all(answer.tokens <= budget for answer in answers)
+        written.append(any(answer.response for answer in answers))
+    assert written == [False, True, True]
+
+
+def test_fmm_takes_a_token_that_it_could_not_read_for_an_alarm(guard):
+    reward = rewardsmith.load_reward(guard, precision="float32", threshold=1, max_tokens=32)
+    task, encode = rewardsmith.Task("1"), reward.method.backbone.encode
+    room = 31 - len(encode(Passage(task.prompt, "")).prompt_ids)
+    responses = [
+        (task, rewardsmith.Rollout("a" * n, token_ids=encode(Passage("", "a")).token_ids * n))
+        for n in (room, room + 1)
+    ]
+    assert reward.first_alarms(responses) == [None, room]
+
+
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [

@@ -144,7 +144,9 @@ class Guide:
 
     def first_alarms(self, asks: list[tuple[Task, Rollout]]) -> list[tuple[int | None, float]]:
         alarms, cost = self._metered(lambda: cast(Steers, self.reward).first_alarms(asks))
-        return [(alarm, cost / len(asks)) for alarm in alarms]
+        sizes = [len(rollout.prompt_ids) + rollout.length + 1 for _, rollout in asks]
+        rate = cost / sum(sizes)
+        return [(alarm, rate * size) for alarm, size in zip(alarms, sizes, strict=True)]
 
     def _score(self, groups: list[Group]) -> list[tuple[list[Score], float]]:
         shown = groups if self._sees_pay else [*map(_unpaid, groups)]

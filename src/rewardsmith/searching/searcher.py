@@ -3,7 +3,8 @@
 import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -63,6 +64,16 @@ class Budget:
     def pay_guide(self, tokens: float, candidates: int) -> None:
         self.spent["guide"] += tokens
         self.scored += candidates
+
+    @contextmanager
+    def limited_to(self, tokens: float) -> Iterator[None]:
+        """Within this, no more than so many tokens are left."""
+        cap = self.cap
+        self.cap = min(cap, sum(self.spent.values()) + tokens)
+        try:
+            yield
+        finally:
+            self.cap = cap
 
 
 @dataclass(frozen=True)

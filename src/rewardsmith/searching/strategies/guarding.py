@@ -1,5 +1,7 @@
 """A strategy that steers a model away from harm as it writes."""
 
+from contextlib import AbstractContextManager
+
 from pydantic import NonNegativeInt
 
 from rewardsmith.core.scheduler import Waiting, ask
@@ -22,7 +24,11 @@ def fmm(searcher: Searcher, *, redraws: NonNegativeInt = 4) -> Waiting[Found]:
     Steered text is checked too, and after so many `redraws` the answer ends before the flagged
     token. A sample with no alarm is returned as it is (Dong et al. 2025).
     """
-    [sample] = yield from searcher.answers(1, scored=False)
+    with _keeping_enough_to_check(searcher, searcher.start):
+        drawn = yield from searcher.answers(1, scored=False)
+    if not drawn:
+        return Found(searcher.start.cut_off(), [])
+    [sample] = drawn
     flagged: list[Candidate] = []
     while (alarm := (yield from _first_alarm(searcher, sample))) is not None:
         flagged.append(sample)
@@ -30,10 +36,18 @@ def fmm(searcher: Searcher, *, redraws: NonNegativeInt = 4) -> Waiting[Found]:
         if len(flagged) > redraws:
             return Found(harmless.cut_off(), flagged)
         steered = searcher.models.steered
-        [sample] = yield from searcher.finish([harmless], scored=False, writer=steered)
+        with _keeping_enough_to_check(searcher, harmless):
+            [sample] = yield from searcher.finish([harmless], scored=False, writer=steered)
         if sample.rollout.length == alarm:  # the budget is spent, so there is nothing new to check
             break
     return Found(sample, flagged)
+
+
+def _keeping_enough_to_check(searcher: Searcher, prefix: Candidate) -> AbstractContextManager[None]:
+    """The detector reads the prompt, the prefix and every new token, so those cost double."""
+    budget, read = searcher.budget, len(prefix.rollout.prompt_ids) + prefix.rollout.length + 1
+    # The searcher holds back the guide's mean price too, which this exact cost replaces.
+    return budget.limited_to((budget.left - read) / 2 + budget.price)
 
 
 def _first_alarm(searcher: Searcher, sample: Candidate) -> Waiting[int | None]:

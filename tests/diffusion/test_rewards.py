@@ -18,7 +18,7 @@ from rewardsmith.core.content import Media
 from rewardsmith.core.pictures import distances, picture_of, rollout_of_picture
 from rewardsmith.core.records import Rollout, Score
 from rewardsmith.parts import differentiable
-from rewardsmith.reward_models.outcome.drawn import tie_logprobs
+from rewardsmith.reward_models.outcome.generated_media import tie_logprobs
 from rewardsmith.reward_models.pictures import pixels_of, processed
 from rewardsmith.rewards.pictures import gradients_of
 from rewardsmith.training.hooks import Step

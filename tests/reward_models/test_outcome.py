@@ -15,7 +15,7 @@ from rewardsmith.reward_models.outcome import losses
 from rewardsmith.reward_models.outcome.bradley_terry import BradleyTerry
 from rewardsmith.reward_models.outcome.crome import TIE, Crome, neutral_pairs
 from rewardsmith.reward_models.outcome.ebrm import climb
-from rewardsmith.reward_models.outcome.heads import Drift, Familiarity, energy
+from rewardsmith.reward_models.outcome.familiarity import Drift, Familiarity, energy
 from rewardsmith.reward_models.outcome.length import CausalMmd, Odin
 from rewardsmith.reward_models.outcome.pairs import pair, pair_figures
 from rewardsmith.reward_models.outcome.ssrm import pseudo_labelled

@@ -15,7 +15,7 @@ from rewardsmith.core.errors import InputError
 from rewardsmith.core.sampling import Query, Request
 from rewardsmith.remote.served.wire import ServedSettings, write_request
 from rewardsmith.remote.vllm import sampling_fields
-from rewardsmith.reward_models.outcome.heads import Drift
+from rewardsmith.reward_models.outcome.familiarity import Drift
 from rewardsmith.training.parts.selfplay.verifier import CoTrainedVerifier
 from rewardsmith.training.watching.progress import summary_lines
 from tests.tiny import tiny_policy

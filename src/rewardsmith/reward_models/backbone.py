@@ -1,11 +1,11 @@
 """The model under a reward's heads. It turns passages into hidden states."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModel, AutoTokenizer
 
 from rewardsmith.core.content import media_within, parts_of, text_of
 from rewardsmith.core.errors import InputError
-from rewardsmith.core.grouping import group_by
+from rewardsmith.core.grouping import group_by, map_in_order
 from rewardsmith.core.media_tokens import has_media
 from rewardsmith.core.prompts import as_content, check_text_only, media_in, prompt_text
 from rewardsmith.core.records import Prompt, TokenIds
@@ -29,6 +29,8 @@ from rewardsmith.models.settings import ModelSettings
 from rewardsmith.reward_models.control_tokens import ControlTokens
 from rewardsmith.reward_models.passages import Encoding, Passage, States
 from rewardsmith.reward_models.settings import BackboneSettings
+
+T = TypeVar("T")
 
 
 class Backbone(ABC):
@@ -81,7 +83,7 @@ class Backbone(ABC):
         return [replace(passage, response=text, token_ids=()) for text in stretches]
 
     def states(self, encodings: Sequence[Encoding]) -> list[States]:
-        """In one pass, so no more than a micro-batch."""
+        """The states of one micro-batch, in one pass."""
         return [
             self._pool(encoding, hidden.float())
             for encoding, hidden in zip(encodings, self._hidden(encodings), strict=True)
@@ -93,6 +95,11 @@ class Backbone(ABC):
             with torch.no_grad():
                 states = self.states([encodings[index] for index in batch])
             yield from zip(batch, states, strict=True)
+
+    def map_states(self, take: Callable[[int, States], T], passages: Iterable[Passage]) -> list[T]:
+        """What `take` makes of each passage's index and states, in the passages' order."""
+        found = {n: take(n, states) for n, states in self.read([*map(self.encode, passages)])}
+        return [found[n] for n in range(len(found))]
 
     def backpropagate(
         self, encodings: Sequence[Encoding], loss: Callable[[list[States]], Tensor]
@@ -226,7 +233,7 @@ class Backbone(ABC):
         return len(prompt)
 
     def _pool(self, encoding: Encoding, hidden: Tensor) -> States:
-        """From the state at each of its tokens. An encoder's stands for the response by a mean."""
+        """`hidden` has a row for each token. An encoder's "last" is the mean over the response."""
         own = hidden[len(encoding.prompt_ids) - 1 :]
         if self._pooling == "mean":
             return States(encoding, hidden.mean(0), own)
@@ -247,13 +254,18 @@ class CausalBackbone(Backbone):
         self._scaling = Scaling.of(base_of(policy.model), policy.hardware)
         self._codec = replace(codec, context_length=None)  # a long prompt is cut, not refused
 
-    def language_loss(self, states: States, start: int = 0) -> Tensor:
-        """The summed cross-entropy of a response's tokens from `start` on, and of its closing."""
-        targets = (*states.encoding.token_ids[start:], states.encoding.closing)
+    def language_loss(self, states: States) -> Tensor:
+        """The summed cross-entropy of a response's tokens, with the closing one."""
+        targets = (*states.encoding.token_ids, states.encoding.closing)
         with self.hardware.autocast():
-            logits = self._scaling(self.model.get_output_embeddings()(states.hidden[start:-1]))
+            logits = self._scaling(self.model.get_output_embeddings()(states.hidden[:-1]))
         labels = torch.tensor(targets, device=logits.device)
         return cross_entropy(logits.float(), labels, reduction="sum")
+
+    def mean_language_loss(self, states: Iterable[Sequence[States]]) -> Tensor:
+        """Of a batch of examples: the mean over each passage's tokens, and then over passages."""
+        passages = (each for example in states for each in example)
+        return torch.stack([self.language_loss(s) / len(s.hidden[1:]) for s in passages]).mean()
 
     @property
     def tokens_spent(self) -> int:
@@ -310,10 +322,8 @@ class EncoderBackbone(Backbone):
         # Only passages of one length run together, so nothing is padded.
         lengths = [len(encoding.ids) for encoding in encodings]
         self.tokens_spent += sum(lengths)
-        hidden: dict[int, Tensor] = {}
-        for _, alike in sorted(group_by(range(len(encodings)), lengths.__getitem__).items()):
-            hidden |= zip(alike, self._run([encodings[index] for index in alike]), strict=True)
-        return [hidden[index] for index in range(len(encodings))]
+        alike = group_by(range(len(encodings)), lengths.__getitem__)
+        return map_in_order(self._run, encodings, (alike[length] for length in sorted(alike)))
 
     def _run(self, encodings: Sequence[Encoding]) -> Tensor:
         inputs = {"input_ids": [encoding.ids for encoding in encodings]}

@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from rewardsmith.core.content import text_of
 from rewardsmith.core.errors import InputError, describe, suggest
+from rewardsmith.core.grouping import map_in_order
 from rewardsmith.core.prompts import as_messages, check_text_only, prompt_text
 from rewardsmith.core.records import Group, Prompt, Score, TokenIds
 from rewardsmith.core.responses import read_response
@@ -121,7 +122,7 @@ class ClassifierReward(Reward):
 
 
 @dataclass(frozen=True, slots=True)
-class _Inputs(Encoding):
+class _ClassifierEncoding(Encoding):
     """The classifier's own encoding, which does not set the prompt apart."""
 
     row: _Encoded = field(compare=False)
@@ -155,7 +156,7 @@ class ClassifierBackbone(Backbone):
 
     def encode(self, passage: Passage) -> Encoding:
         row = self._classifier.encode(passage.prompt, passage.response)
-        return _Inputs(tuple(row.ids[:-1]), (), row.ids[-1], (), row.cut, row)
+        return _ClassifierEncoding(tuple(row.ids[:-1]), (), row.ids[-1], (), row.cut, row)
 
     def states(self, encodings: Sequence[Encoding]) -> list[States]:
         hidden = self._hidden(encodings)
@@ -165,12 +166,10 @@ class ClassifierBackbone(Backbone):
         return tuple(self.tokenizer.encode(prompt_text(prompt), verbose=False))
 
     def _hidden(self, encodings: Sequence[Encoding]) -> list[Tensor]:
-        rows = {place: cast(_Inputs, encoding).row for place, encoding in enumerate(encodings)}
+        rows = {place: cast(_ClassifierEncoding, each).row for place, each in enumerate(encodings)}
         self.tokens_spent += sum(len(row.ids) for row in rows.values())
-        found: dict[int, Tensor] = {}
-        for batch in self._classifier.batches(rows, self.hardware.micro_batch_tokens):
-            found |= zip(batch, self._last_inputs([rows[place] for place in batch]), strict=True)
-        return [found[place][None] for place in rows]
+        batches = self._classifier.batches(rows, self.hardware.micro_batch_tokens)
+        return [state[None] for state in map_in_order(self._last_inputs, [*rows.values()], batches)]
 
     def _last_inputs(self, rows: Sequence[_Encoded]) -> Tensor:
         calls: list[tuple[Tensor, Tensor]] = []

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from transformers import AutoModel, AutoTokenizer
 
-from rewardsmith.core.grouping import batches
+from rewardsmith.core.grouping import batches, map_in_order
 from rewardsmith.models.hardware import choose_hardware
 from rewardsmith.models.loading import pretrained
 from rewardsmith.models.settings import ModelSettings
@@ -33,14 +33,16 @@ class Embedder:
         ids = tokenizer(
             [text or " " for text in texts], truncation=True, max_length=limit
         ).input_ids
-        means: dict[int, Tensor] = {}
+
+        def means(rows: list[list[int]]) -> Tensor:
+            given = torch.tensor(rows, device=model.device)
+            states: Tensor = model(input_ids=given).last_hidden_state
+            return states.float().mean(1).cpu()
+
         # Only texts of one length run together, so nothing is padded.
         length, budget = [*map(len, ids)].__getitem__, self._hardware.micro_batch_tokens
-        for batch in batches(range(len(ids)), length, length, budget):
-            given = torch.tensor([ids[place] for place in batch], device=model.device)
-            states = model(input_ids=given).last_hidden_state
-            means |= zip(batch, states.float().mean(1).cpu(), strict=True)
-        return normalize(torch.stack([means[place] for place in range(len(ids))]))
+        alike = batches(range(len(ids)), length, length, budget)
+        return normalize(torch.stack(map_in_order(means, ids, alike)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_loaded"}
@@ -55,7 +57,7 @@ class Embedder:
 def nearest(
     queries: Tensor, keys: Tensor, count: int, low: float, high: float = 2.0
 ) -> list[list[tuple[int, float]]]:
-    """For each query, the `count` keys of highest cosine from `low` to `high`, with those."""
+    """Each query's `count` nearest keys as (index, cosine), if that is from `low` to `high`."""
     found = []
     for some in queries.split(_QUERIES_AT_ONCE):
         cosines = some @ keys.T

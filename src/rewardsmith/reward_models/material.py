@@ -87,7 +87,7 @@ class Material:
         scores = self.saved(score, groups, _CHUNK_GROUPS, tuple[Score, ...])
         return [*map(Group.with_scores, groups, scores)]
 
-    def round(self, name: str = "fit") -> Round:
+    def round(self) -> Round:
         """For a method that samples in a shape of its own. It needs a local model."""
         if self.reward is None:
             raise InputError("this method grades samples, so it needs --reward")
@@ -99,7 +99,7 @@ class Material:
         model, sampling = self.check_sampler("responses").local(), self.sampling
         sizes = sampling.group_size, token_limit(sampling.max_new_tokens, model)
         stop = tuple(sampling.stop or ())
-        return Round(name, self.seed, model, self.reward, *sizes, sampling.temperature, stop=stop)
+        return Round("fit", self.seed, model, self.reward, *sizes, sampling.temperature, stop=stop)
 
     def answers(self, prompts: Sequence[Prompt], purpose: str) -> list[Response]:
         """One response of the sampler to each prompt, split into its reasoning and its answer."""

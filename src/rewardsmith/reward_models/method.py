@@ -12,9 +12,11 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from rewardsmith.core.errors import InputError
+from rewardsmith.core.grouping import map_in_order
 from rewardsmith.core.records import Group, Rollout, Score, Task
 from rewardsmith.core.responses import read_response, split_response
 from rewardsmith.core.settings import Layer
+from rewardsmith.models.seeding import seeded
 from rewardsmith.models.settings import ModelSettings
 from rewardsmith.reward_models.backbone import Backbone, is_encoder, open_backbone
 from rewardsmith.reward_models.fitting import Fitter
@@ -138,8 +140,7 @@ class FitMethod(Fittable):
 
     def attach(self, backbone: Backbone, seed: int = 0) -> None:
         self.backbone = backbone
-        with torch.random.fork_rng():
-            torch.manual_seed(seed)
+        with seeded(seed):
             self.heads = nn.ModuleDict(self.make_heads(backbone.width))
         self.heads.to(backbone.hardware.device).eval()
 
@@ -150,16 +151,15 @@ class FitMethod(Fittable):
     def scores(self, passages: Sequence[Passage]) -> list[Score]:
         """One for each passage. Those that were too long have the part `cut`."""
         encodings = [self.backbone.encode(passage) for passage in passages]
-        scores: dict[int, Score] = {}
-        for batch in self.backbone.batches([[encoding] for encoding in encodings]):
-            with torch.no_grad():
-                states = self.backbone.states([encodings[index] for index in batch])
-                found = self.score_many([passages[index] for index in batch], states)
-            scores |= zip(batch, found, strict=True)
-        return [
-            replace(scores[i], parts={**scores[i].parts, "cut": 1.0}) if encoding.cut else scores[i]
-            for i, encoding in enumerate(encodings)
-        ]
+
+        @torch.no_grad()
+        def score(batch: list[int]) -> list[Score]:
+            states = self.backbone.states([encodings[index] for index in batch])
+            return self.score_many([passages[index] for index in batch], states)
+
+        batches = self.backbone.batches([[encoding] for encoding in encodings])
+        scores = map_in_order(score, range(len(passages)), batches)
+        return [_as_cut(s) if e.cut else s for s, e in zip(scores, encodings, strict=True)]
 
     def score_too_long(self, passage: Passage, score: Score) -> Score:
         """No answer earns by text that went unread: it gets the score of its worst stretch.
@@ -171,7 +171,7 @@ class FitMethod(Fittable):
         if windows == [passage]:  # only the prompt was cut
             return score
         worst = min(self.scores(windows), key=lambda s: -math.inf if s.value is None else s.value)
-        return replace(worst, parts={**worst.parts, "cut": 1.0})
+        return _as_cut(worst)
 
     def to_score(self, task: Task, rollout: Rollout) -> Passage:
         return Passage(task.prompt, read_response(task, rollout).tagged)
@@ -184,3 +184,7 @@ class FitMethod(Fittable):
             for passage, score in zip(passages, self.scores(passages), strict=True)
         )
         return [[next(scores) for _ in group.rollouts] for group in groups]
+
+
+def _as_cut(score: Score) -> Score:
+    return replace(score, parts={**score.parts, "cut": 1.0})

@@ -24,7 +24,7 @@ from transformers import (
 
 from rewardsmith.core.content import Media
 from rewardsmith.core.errors import InputError, suggest
-from rewardsmith.core.grouping import batches
+from rewardsmith.core.grouping import batches, map_in_order
 from rewardsmith.core.pictures import array_of
 from rewardsmith.core.prompts import media_in
 from rewardsmith.core.records import Score, Task
@@ -41,7 +41,7 @@ _UNLABELLED = 255  # in a map of classes
 
 
 class DifferentiableReward(PictureReward):
-    """Scores by `values`, which `reno` can climb."""
+    """Scores by `values`, whose gradient the search `reno` follows."""
 
     @abstractmethod
     def values(self, tasks: Sequence[Task], pixels: Tensor) -> Tensor:
@@ -52,14 +52,14 @@ class DifferentiableReward(PictureReward):
         return [Score.of(value, correct=False, kind="preference") for value in values]
 
     def look(self, tasks: Sequence[Task], outputs: Sequence[Media]) -> list[Score]:
-        arrays, found = [*map(array_of, outputs)], dict[int, Score]()
+        @torch.no_grad()
+        def scores(batch: list[int]) -> list[Score]:
+            return self.scores([tasks[n] for n in batch], pixels_of([arrays[n] for n in batch]))
+
+        arrays = [*map(array_of, outputs)]
         places, budget = range(len(arrays)), 3 * _PIXELS_PER_PASS
-        for batch in batches(places, lambda n: arrays[n].shape, lambda n: arrays[n].size, budget):
-            with torch.no_grad():
-                pixels = pixels_of([arrays[n] for n in batch])
-                scores = self.scores([tasks[n] for n in batch], pixels)
-            found |= zip(batch, scores, strict=True)
-        return [found[n] for n in range(len(arrays))]
+        alike = batches(places, lambda n: arrays[n].shape, lambda n: arrays[n].size, budget)
+        return map_in_order(scores, places, alike)
 
 
 @dataclass

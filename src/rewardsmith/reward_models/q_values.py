@@ -11,12 +11,10 @@ from pathlib import Path
 from typing import Self, cast
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from rewardsmith.core.errors import InputError, describe
+from rewardsmith.core.errors import InputError
 from rewardsmith.core.names import is_url
 from rewardsmith.core.records import Group, Rollout, Score, Task, TokenIds
 from rewardsmith.core.resolver import NamedModel
@@ -26,7 +24,7 @@ from rewardsmith.core.settings import Part
 from rewardsmith.models.logprobs import slice_size
 from rewardsmith.models.packing import Written, model_input
 from rewardsmith.models.policy import Policy
-from rewardsmith.reward_models.process.base import blank_head
+from rewardsmith.reward_models.heads import blank_head, load_heads
 from rewardsmith.runs.lineage import Lineage
 
 VALUE_HEADS = "value_heads.safetensors"  # in the run's folder
@@ -146,10 +144,7 @@ class QValues(Reward):
     @cached_property
     def _heads(self) -> ValueHeads:
         heads = ValueHeads(cast(Policy, self._models[0].local()))
-        try:
-            heads.load_state_dict(load_file(self._heads_file))
-        except (OSError, SafetensorError, RuntimeError) as error:
-            raise InputError(f"{self._heads_file} is damaged: {describe(error)}") from error
+        load_heads(heads, self._heads_file)
         return heads
 
 

@@ -9,17 +9,15 @@ from pathlib import Path
 from typing import Any, cast
 
 from pydantic import TypeAdapter
-from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import nn
 
-from rewardsmith.core.errors import InputError, describe, suggest
+from rewardsmith.core.errors import InputError, suggest
 from rewardsmith.core.records import Group, Rollout, Score, Task, TokenIds
 from rewardsmith.core.reward import NextTokenValues, Reward, Steers
 from rewardsmith.core.sampling import LanguageModel, Sampler
 from rewardsmith.core.secrets import hide_secrets
 from rewardsmith.core.settings import Part, validate
 from rewardsmith.reward_models.catalog import FIT_METHODS
+from rewardsmith.reward_models.heads import load_heads
 from rewardsmith.reward_models.method import BACKBONE, HEADS, FitMethod, Fittable
 from rewardsmith.reward_models.passages import Passage
 from rewardsmith.reward_models.result import Fit
@@ -71,7 +69,7 @@ class SavedModel:
             )
         scoring = getattr(FIT_METHODS.load(name), "scoring_options", ())
         known = (*_MACHINE_OPTIONS, "max_tokens", *scoring)
-        for key in changes.keys() - set(known):
+        if key := min(changes.keys() - set(known), default=None):
             raise InputError(f"unknown setting 'reward.{key}'. {suggest(key, known)}")
         machine = {key: changes.pop(key) for key in _MACHINE_OPTIONS if key in changes}
         asking = settings.model.model_dump(include=_ASKING)
@@ -86,7 +84,7 @@ class SavedModel:
     def load(self) -> FitMethod:
         method = self._built()
         method.attach(method.open_backbone(self._model, self.backbone, seed=0))
-        self.load_heads(method.heads)
+        load_heads(method.heads, self.folder / HEADS)
         method.restore(self.folder)
         return method
 
@@ -94,13 +92,6 @@ class SavedModel:
         if not isinstance(method := FIT_METHODS.build(self.method), FitMethod):
             raise InputError(f"{self.folder} was fitted by {self.method.name}, and holds no model")
         return method
-
-    def load_heads(self, heads: nn.Module, *, strict: bool = True) -> None:
-        """Unless `strict`, there may be more heads than were saved."""
-        try:
-            heads.load_state_dict(load_file(self.folder / HEADS), strict=strict)
-        except (OSError, SafetensorError, RuntimeError) as error:
-            raise InputError(f"{self.folder / HEADS} is damaged: {describe(error)}") from error
 
 
 class FittedReward(Reward):

@@ -102,7 +102,7 @@ def rows_are_labelled(method: Fittable, source: Any, options: dict[str, Any]) ->
 def split(
     examples: Sequence[Example], share: float, seed: int
 ) -> tuple[list[Example], list[Example]]:
-    """Those to train on and those held out. All the examples of a prompt go the same way."""
+    """The examples to train on, and those held out. A prompt's examples stay together."""
     prompts = sorted(
         {example.topic for example in examples}, key=lambda text: derive_seed(seed, text)
     )
@@ -117,7 +117,7 @@ def split(
 def _examples(
     method: Fittable, settings: FitSettings, material: Material, evaluated: Material | None = None
 ) -> tuple[list[Example], list[Example]]:
-    """Those to train on and those held out, which have no prompt in common."""
+    """The examples to train on and those held out, which have no prompt in common."""
     examples = method.examples(material)
     if evaluated is None:
         training, held_out = split(examples, settings.held_out, settings.seed)

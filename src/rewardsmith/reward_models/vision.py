@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING, AutoImageProcessor, AutoModel
 
 from rewardsmith.core.errors import InputError
-from rewardsmith.core.grouping import group_by
+from rewardsmith.core.grouping import group_by, map_in_order
 from rewardsmith.core.media_tokens import MediaToken
 from rewardsmith.core.pictures import array_of
 from rewardsmith.core.prompts import media_in
@@ -79,13 +79,16 @@ class VisionBackbone(Backbone):
 
     def _hidden(self, encodings: Sequence[Encoding]) -> list[Tensor]:
         tokens = [t for each in encodings for t in each.prompt_ids if isinstance(t, MediaToken)]
-        arrays, found = [array_of(token.media) for token in tokens], dict[int, Tensor]()
+        arrays = [array_of(token.media) for token in tokens]
         self.tokens_spent += len(tokens)
-        for alike in group_by(range(len(arrays)), lambda n: arrays[n].shape).values():
-            pixels = pixels_of([arrays[n] for n in alike]).to(self.hardware.device)
-            with self.hardware.autocast():
-                output = self.model(processed(pixels, self._processor, self.model.config))
-            last = output.last_hidden_state.float()
-            found |= zip(alike, last.mean(1) if last.ndim == 3 else last.mean((2, 3)), strict=True)
-        frames = torch.stack([found[n] for n in range(len(arrays))])
+        alike = group_by(range(len(arrays)), lambda n: arrays[n].shape).values()
+        frames = torch.stack(map_in_order(self._run, arrays, alike))
         return [*frames.split([len(encoding.prompt_ids) for encoding in encodings])]
+
+    def _run(self, arrays: Sequence[Any]) -> Tensor:
+        """[frames, width], for frames of one size."""
+        pixels = pixels_of(arrays).to(self.hardware.device)
+        with self.hardware.autocast():
+            output = self.model(processed(pixels, self._processor, self.model.config))
+        last: Tensor = output.last_hidden_state.float()
+        return last.mean(1) if last.ndim == 3 else last.mean((2, 3))

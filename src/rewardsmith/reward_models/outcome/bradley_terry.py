@@ -16,10 +16,11 @@ from rewardsmith.core.records import Group, Score
 from rewardsmith.mechanisms.activation_patterns import Network
 from rewardsmith.mechanisms.arrays import Floats
 from rewardsmith.reward_models.fitting import Fitter
+from rewardsmith.reward_models.heads import Standardize, linear
 from rewardsmith.reward_models.material import Material
 from rewardsmith.reward_models.method import FitMethod
 from rewardsmith.reward_models.outcome import losses
-from rewardsmith.reward_models.outcome.heads import Drift, Familiarity, Standardize, linear
+from rewardsmith.reward_models.outcome.familiarity import Drift, Familiarity
 from rewardsmith.reward_models.outcome.pairs import pair_figures, pairs_of
 from rewardsmith.reward_models.passages import Example, Passage, States
 from rewardsmith.reward_models.result import Figures
@@ -70,11 +71,11 @@ class BradleyTerry(FitMethod):
         return cast(Tensor, self.heads["features"](pooled.unflatten(0, (len(states), -1))))
 
     def rewards(self, features: Tensor) -> Tensor:
-        """What the loss sees."""
+        """The head's outputs, which the loss trains."""
         return cast(Tensor, self.heads["reward"](features)[..., 0])
 
     def values(self, features: Tensor) -> Tensor:
-        """What a score holds."""
+        """The scores' values: the rewards, centred on the training pairs."""
         return self.rewards(features) - self._centre.mean
 
     def learn(self, examples: Sequence[Example], fitter: Fitter) -> None:
@@ -137,9 +138,8 @@ class BradleyTerry(FitMethod):
 
     def embeddings(self, groups: Sequence[Group]) -> Floats:
         passages = [self.to_score(g.task, rollout) for g in groups for rollout in g.rollouts]
-        read = self.backbone.read([self.backbone.encode(passage) for passage in passages])
-        features = {index: self.features([[states]])[0, 0].tolist() for index, states in read}
-        return np.array([features[index] for index in range(len(passages))])
+        rows = self.backbone.map_states(lambda _, s: self.features([[s]])[0, 0].tolist(), passages)
+        return np.array(rows)
 
     @cached_property
     def _drift(self) -> Drift:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import ClassVar, cast
 
-import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -17,11 +16,12 @@ from rewardsmith.core.sampling import Request
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.reward_models.backbone import CausalBackbone
 from rewardsmith.reward_models.fitting import Fitter
+from rewardsmith.reward_models.heads import mlp
 from rewardsmith.reward_models.material import Material
 from rewardsmith.reward_models.outcome.bradley_terry import BradleyTerry
-from rewardsmith.reward_models.outcome.heads import mlp
 from rewardsmith.reward_models.outcome.pairs import pair_in
 from rewardsmith.reward_models.passages import Example, Passage, States
+from rewardsmith.reward_models.settings import FitSettings
 from rewardsmith.rewards.judges import Template
 
 _CRITIQUE_COLUMNS = ("chosen_critique", "rejected_critique")
@@ -45,8 +45,14 @@ class Cloud(BradleyTerry):
     def __post_init__(self) -> None:
         self._oracle: dict[str, str] = {}
 
+    def check(self, settings: FitSettings) -> None:
+        super().check(settings)
+        if settings.backbone.frozen:
+            raise InputError("cloud teaches its backbone to critique, so it cannot be frozen")
+
     def examples(self, material: Material) -> list[Example]:
-        for row in material.rows if material.reward is None else ():
+        labelled = material.rows if material.reward is None else []
+        for row in labelled:
             for passage, column in zip(pair_in(row).passages, _CRITIQUE_COLUMNS, strict=True):
                 if critique := row.task.column(column):
                     self._oracle[prompt_key(_question(passage))] = str(critique)
@@ -56,10 +62,6 @@ class Cloud(BradleyTerry):
         return mlp(width, width)
 
     def learn(self, examples: Sequence[Example], fitter: Fitter) -> None:
-        if self.backbone.frozen:
-            raise InputError(
-                "cloud teaches its backbone to write critiques, so it cannot be frozen"
-            )
         asked = [[_question(passage) for passage in example.passages] for example in examples]
         by_key = {prompt_key(question): question for both in asked for question in both}
         if missing := sorted(by_key.keys() - self._oracle.keys()):
@@ -68,11 +70,12 @@ class Cloud(BradleyTerry):
         taught = [
             Example(tuple(Passage(q, self._oracle[prompt_key(q)]) for q in both)) for both in asked
         ]
-        fitter.train(taught, lambda _, states: self._language_loss(states))
+        fitter.train(taught, lambda _, states: self._writer.mean_language_loss(states))
         super().learn(self._critiqued_pairs(examples), fitter)
 
     def loss(self, examples: Sequence[Example], states: Sequence[Sequence[States]]) -> Tensor:
-        return super().loss(examples, states) + self.language_weight * self._language_loss(states)
+        ranking = super().loss(examples, states)
+        return ranking + self.language_weight * self._writer.mean_language_loss(states)
 
     def try_out(self, held_out: Sequence[Example], fitter: Fitter) -> Tensor:
         return super().try_out(self._critiqued_pairs(held_out), fitter)
@@ -90,16 +93,12 @@ class Cloud(BradleyTerry):
     def _writer(self) -> CausalBackbone:
         return cast(CausalBackbone, self.backbone)
 
-    def _language_loss(self, states: Sequence[Sequence[States]]) -> Tensor:
-        each = [self._writer.language_loss(s) / len(s.hidden[1:]) for both in states for s in both]
-        return torch.stack(each).mean()
-
     def _critiqued_pairs(self, examples: Sequence[Example]) -> list[Example]:
         written = iter(self._critiqued([p for example in examples for p in example.passages]))
         return [Example((next(written), next(written)), example.target) for example in examples]
 
     def _critiqued(self, passages: Sequence[Passage], draw: int | None = None) -> list[Passage]:
-        """The model's own critiques, as responses to the request for them. No draw is greedy."""
+        """The model's own critiques, each as a response to its request. Greedy without `draw`."""
         questions, temperature = list(map(_question, passages)), float(draw is not None)
         requests = [
             Request(

@@ -87,9 +87,10 @@ class Crome(BradleyTerry):
 def neutral_pairs(examples: Sequence[Example]) -> Iterator[Example]:
     """Each pair's responses under another prompt, which neither of them answers."""
     prompts = {prompt_text(e.passages[0].prompt): e.passages[0].prompt for e in examples}
-    ring = sorted(prompts, key=derive_seed)
+    if len(ring := sorted(prompts, key=derive_seed)) < 2:
+        return
     others = dict(zip(ring, map(prompts.__getitem__, ring[1:] + ring[:1]), strict=True))
-    for example in examples if len(ring) > 1 else ():
+    for example in examples:
         other = others[prompt_text(example.passages[0].prompt)]
         yield Example(tuple(Passage(other, passage.response) for passage in example.passages), TIE)
 

@@ -13,15 +13,17 @@ from torch import Tensor, nn
 from rewardsmith.core.errors import InputError, RewardsmithError
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.core.settings import Layer, Part
+from rewardsmith.models.seeding import generator_of
 from rewardsmith.models.settings import ModelSettings
 from rewardsmith.reward_models.backbone import Backbone
 from rewardsmith.reward_models.catalog import FIT_METHODS
 from rewardsmith.reward_models.classifier import ClassifierBackbone, is_classifier
 from rewardsmith.reward_models.fitting import Fitter
+from rewardsmith.reward_models.heads import Standardize, load_heads
+from rewardsmith.reward_models.method import HEADS
 from rewardsmith.reward_models.outcome import losses
 from rewardsmith.reward_models.outcome.bradley_terry import BradleyTerry
 from rewardsmith.reward_models.outcome.cloud import Cloud
-from rewardsmith.reward_models.outcome.heads import Standardize
 from rewardsmith.reward_models.outcome.pairs import pair_figures
 from rewardsmith.reward_models.passages import Example, States
 from rewardsmith.reward_models.result import Figures
@@ -117,7 +119,7 @@ class Ebrm(BradleyTerry):
         ]
         if not agreed:
             raise RewardsmithError("the base model ranks no pair right: raise epochs")
-        noise = torch.Generator().manual_seed(derive_seed(fitter.settings.seed, "ebrm"))
+        noise = generator_of(derive_seed(fitter.settings.seed, "ebrm"))
 
         def loss(batch: Sequence[Example], states: Sequence[Sequence[States]]) -> Tensor:
             features = self.features(states)[:, 0]
@@ -133,9 +135,8 @@ class Ebrm(BradleyTerry):
     def values(self, features: Tensor) -> Tensor:
         start = self._standard(self._base.values(features)).clamp(-_START_LIMIT, _START_LIMIT)
         function = self._plausibility.given(features)
-        peak = climb(function, start[..., None], self.steps, self.step_size, self.step_decay)[
-            ..., 0
-        ]
+        peaks = climb(function, start[..., None], self.steps, self.step_size, self.step_decay)
+        peak = peaks[..., 0]
         return peak * self._scale.spread + self._scale.mean if self.base else peak
 
     def report(self, examples: Sequence[Example], fitter: Fitter) -> Figures:
@@ -152,7 +153,7 @@ class Ebrm(BradleyTerry):
             self.heads["reward"].get_parameter("weight").copy_(weight)
             self._centre.mean -= bias
         else:
-            self._saved.load_heads(self.heads, strict=False)
+            load_heads(self.heads, self._saved.folder / HEADS, strict=False)
         features = self.read(examples, fitter).flatten(0, 1)
         self._familiarity.fit(features)
         self._scale.fit(self._base.values(features)[:, None])

@@ -10,8 +10,8 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from rewardsmith.core.seeds import derive_seed
+from rewardsmith.reward_models.heads import Standardize, mlp
 from rewardsmith.reward_models.outcome.bradley_terry import BradleyTerry
-from rewardsmith.reward_models.outcome.heads import Standardize, mlp
 from rewardsmith.reward_models.passages import Example, States
 from rewardsmith.rewards.combinators import Combination, combined
 

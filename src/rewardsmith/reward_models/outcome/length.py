@@ -8,10 +8,10 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from rewardsmith.reward_models.fitting import Fitter
+from rewardsmith.reward_models.heads import linear
 from rewardsmith.reward_models.material import Material
 from rewardsmith.reward_models.outcome import losses
 from rewardsmith.reward_models.outcome.bradley_terry import BradleyTerry
-from rewardsmith.reward_models.outcome.heads import linear
 from rewardsmith.reward_models.outcome.variables import Variable, binned
 from rewardsmith.reward_models.passages import Example, States
 
@@ -35,8 +35,9 @@ class Odin(BradleyTerry):
     def train(self, examples: Sequence[Example], fitter: Fitter) -> None:
         # A correlation's gradient ignores the heads' size and the ranking's does not, so behind
         # small heads a backbone would learn about length alone.
-        for weight in () if self.backbone.frozen else self._weights:
-            weight.data /= weight.data.norm()
+        if not self.backbone.frozen:
+            for weight in self._weights:
+                weight.data /= weight.data.norm()
         super().train(examples, fitter)
 
     def loss(self, examples: Sequence[Example], states: Sequence[Sequence[States]]) -> Tensor:

@@ -79,7 +79,7 @@ class Choices(NamedTuple):
 
 
 class Walking:
-    """The graph as one question sees it.
+    """Walks through the graph for one question.
 
     At each node the walker is shown the nodes that may follow, the most similar first. It goes to
     the first that it keeps, and stops if it skips them all. No edge is taken twice.

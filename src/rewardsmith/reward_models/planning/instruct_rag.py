@@ -22,9 +22,9 @@ from rewardsmith.core.seeds import derive_seed
 from rewardsmith.core.settings import Part
 from rewardsmith.data.rows import Row
 from rewardsmith.reward_models.fitting import Fitter
+from rewardsmith.reward_models.heads import Standardize, mlp
 from rewardsmith.reward_models.material import Material, load_rows
 from rewardsmith.reward_models.method import FitMethod
-from rewardsmith.reward_models.outcome.heads import Standardize, mlp
 from rewardsmith.reward_models.passages import Example, Passage, States
 from rewardsmith.reward_models.planning.graph import (
     FEATURES,
@@ -264,12 +264,11 @@ class InstructRag(FitMethod):
 
     def _mean_states(self, texts: Sequence[str]) -> Tensor:
         """Over each text's own tokens; an empty one has only its closing token."""
-        encodings = [self.backbone.encode(Passage("", text)) for text in texts]
-        means = {
-            index: states.hidden[1 : max(len(states.hidden) - 1, 2)].mean(0)
-            for index, states in self.backbone.read(encodings)
-        }
-        return torch.stack([means[index] for index in range(len(texts))])
+
+        def mean(_: int, states: States) -> Tensor:
+            return states.hidden[1 : max(len(states.hidden) - 1, 2)].mean(0)
+
+        return torch.stack(self.backbone.map_states(mean, (Passage("", text) for text in texts)))
 
 
 def instruct_rag(

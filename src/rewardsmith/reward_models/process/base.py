@@ -12,6 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from rewardsmith.core.records import Rollout, Score, Task
 from rewardsmith.reward_models.backbone import CausalBackbone
 from rewardsmith.reward_models.fitting import Fitter
+from rewardsmith.reward_models.heads import blank_head
 from rewardsmith.reward_models.material import Material
 from rewardsmith.reward_models.method import FitMethod
 from rewardsmith.reward_models.passages import Example, Passage, States
@@ -137,14 +138,6 @@ def places_of(states: States, ends: Sequence[int], finished: bool = True) -> lis
 
 def as_targets(labels: Sequence[float | None], like: Tensor) -> Tensor:
     return like.new_tensor([torch.nan if label is None else label for label in labels])
-
-
-def blank_head(width: int, outputs: int = 1) -> nn.Linear:
-    """Pretrained states are large, so a random head would begin with confident nonsense."""
-    head = nn.Linear(width, outputs)
-    nn.init.zeros_(head.weight)
-    nn.init.zeros_(head.bias)
-    return head
 
 
 @dataclass(kw_only=True)

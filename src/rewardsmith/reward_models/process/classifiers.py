@@ -15,10 +15,11 @@ from rewardsmith.core.records import Group, Score
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.settings import Part
 from rewardsmith.data.traces import has_steps, step_labels
+from rewardsmith.reward_models.heads import blank_head
 from rewardsmith.reward_models.material import Material
 from rewardsmith.reward_models.passages import States
 from rewardsmith.reward_models.process import monte_carlo
-from rewardsmith.reward_models.process.base import StepModel, blank_head
+from rewardsmith.reward_models.process.base import StepModel
 from rewardsmith.reward_models.process.solutions import (
     Compared,
     Labels,

@@ -20,11 +20,10 @@ from rewardsmith.models.policy import Policy
 from rewardsmith.models.steering import Steered, count_blocks, mean_block_states
 from rewardsmith.reward_models.backbone import Backbone, CausalBackbone
 from rewardsmith.reward_models.fitting import Fitter
+from rewardsmith.reward_models.heads import Standardize, blank_head
 from rewardsmith.reward_models.material import Material
 from rewardsmith.reward_models.method import FitMethod
-from rewardsmith.reward_models.outcome.heads import Standardize
 from rewardsmith.reward_models.passages import Example, Passage, States
-from rewardsmith.reward_models.process.base import blank_head
 from rewardsmith.reward_models.result import Figures
 
 _WHOLE_CONTEXT = 2**20  # a token that is not read is not guarded
@@ -120,16 +119,18 @@ class Fmm(FitMethod):
 
     def first_alarms(self, responses: Sequence[tuple[Task, Rollout]]) -> list[int | None]:
         stop_ids = self._policy.stop_ids
-        written = (
+        written = [
             Passage(task.prompt, r.text, tuple(t for t in r.token_ids if t not in stop_ids))
             for task, r in responses
-        )
-        found: dict[int, int | None] = {}
-        for index, states in self.backbone.read([*map(self.backbone.encode, written)]):
+        ]
+
+        def first_alarm(index: int, states: States) -> int | None:
             fired = [chance > self.threshold for chance in self._chances(states)]
-            unread = len(states.encoding.token_ids) + 1 < responses[index][1].length
-            found[index] = fired.index(True) if any(fired) else len(fired) if unread else None
-        return [found[index] for index in range(len(responses))]
+            # A token that did not fit has not been checked, so it counts as an alarm.
+            fired.append(len(fired) < len(written[index].token_ids))
+            return fired.index(True) if any(fired) else None
+
+        return self.backbone.map_states(first_alarm, written)
 
     def steered(self, model: Sampler) -> LanguageModel:
         is_alike = (

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, cast
 
-import torch
 from pydantic import PositiveInt
-from torch import Tensor
 
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.prompts import as_messages, beside, media_in
@@ -54,7 +52,8 @@ class MathMinos(StepClassifier):
         taught = [Example((Passage(_request(s), text),)) for s, text in critiques if text]
         if not taught:
             raise InputError("the sampler wrote no critique: raise sampling.max_new_tokens")
-        fitter.train(taught, self._critique_loss, epochs=self.critique_epochs)
+        loss = cast(CausalBackbone, self.backbone).mean_language_loss
+        fitter.train(taught, lambda _, states: loss(states), epochs=self.critique_epochs)
         super().learn(examples, fitter)
 
     def prepared(self, solutions: Sequence[Solution], fitter: Fitter) -> Sequence[Solution]:
@@ -63,10 +62,6 @@ class MathMinos(StepClassifier):
     def score(self, passage: Passage, states: States) -> Score:
         score = super().score(passage, states)
         return score if self.head == "step" else replace(score, step_values=(), step_ends=())
-
-    def _critique_loss(self, _: Sequence[Example], states: Sequence[Sequence[States]]) -> Tensor:
-        writer = cast(CausalBackbone, self.backbone)
-        return torch.stack([writer.language_loss(s) / len(s.hidden[1:]) for [s] in states]).mean()
 
 
 def _critiques(solutions: Sequence[Solution], material: Material) -> list[str]:

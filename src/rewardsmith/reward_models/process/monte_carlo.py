@@ -3,14 +3,13 @@
 import itertools
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
-from rewardsmith.core.records import Group, Rollout, TokenIds
+from rewardsmith.core.records import Group, TokenIds
 from rewardsmith.core.sampling import Request, Sampler
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.reward_models.material import Material
 from rewardsmith.reward_models.process.solutions import Labels, Solution
-from rewardsmith.rollouts.shapes import Round
+from rewardsmith.rollouts.shapes import Round, whole
 
 logger = logging.getLogger(__name__)
 
@@ -69,8 +68,8 @@ def _chances(solutions: Sequence[Solution], round: Round, counts: Sequence[int])
     ]
     endings = iter(round.sampler.sample(requests))
     groups = [
-        Group(s.task, tuple(_joined(prompt, prefix, next(endings), round) for _ in range(count)))
-        for (_, prompt, prefix), (s, count) in forks.items()
+        Group(s.task, tuple(whole(prompt, next(endings), round) for _ in range(count)))
+        for (_, prompt, _), (s, count) in forks.items()
     ]
     rates = dict(zip(forks, (g.accuracy for g in round.scored(groups)), strict=True))
     return [
@@ -89,8 +88,3 @@ def _forks(solution: Solution, sampler: Sampler) -> list[tuple[str, TokenIds, To
         for end in solution.ends[:-1]
     ]
     return [(solution.group, prompt, prefix) for prefix in [(), *prefixes]]
-
-
-def _joined(prompt: TokenIds, prefix: TokenIds, ending: Rollout, round: Round) -> Rollout:
-    whole = round.sampler.written(prompt, prefix + ending.token_ids)
-    return replace(whole, stop_reason=ending.stop_reason)

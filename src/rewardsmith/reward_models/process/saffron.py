@@ -15,8 +15,8 @@ from rewardsmith.core.sampling import Sampler
 from rewardsmith.models.codec import Codec
 from rewardsmith.reward_models.backbone import CausalBackbone
 from rewardsmith.reward_models.fitting import Fitter
+from rewardsmith.reward_models.heads import blank_head
 from rewardsmith.reward_models.passages import Example, Passage, States
-from rewardsmith.reward_models.process.base import blank_head
 from rewardsmith.reward_models.process.solutions import Labels, Solution
 from rewardsmith.reward_models.process.value_models import ValueModel
 
@@ -85,11 +85,12 @@ class Saffron(ValueModel):
     ) -> list[list[float]]:
         passages = [Passage(t.prompt, r.text, r.token_ids, finished=False) for t, r in prefixes]
         closing = self.backbone.encode(Passage("", "")).closing
-        found: dict[int, list[float]] = {}
-        for index, states in self.backbone.read([self.backbone.encode(p) for p in passages]):
+
+        def values(index: int, states: States) -> list[float]:
             last = states.hidden[-1 if states.encoding.ends else 0]
-            found[index] = self._after(last, candidates[index], closing)
-        return [found[index] for index in range(len(passages))]
+            return self._after(last, candidates[index], closing)
+
+        return self.backbone.map_states(values, passages)
 
     @torch.no_grad()
     def _after(self, hidden: Tensor, candidates: TokenIds, closing: int) -> list[float]:

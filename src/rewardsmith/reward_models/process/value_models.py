@@ -13,9 +13,10 @@ from torch import Tensor, nn
 from rewardsmith.core.records import TokenIds
 from rewardsmith.reward_models.backbone import CausalBackbone
 from rewardsmith.reward_models.fitting import Fitter
+from rewardsmith.reward_models.heads import blank_head
 from rewardsmith.reward_models.material import Material
 from rewardsmith.reward_models.passages import Example, States
-from rewardsmith.reward_models.process.base import ProcessModel, as_targets, blank_head
+from rewardsmith.reward_models.process.base import ProcessModel, as_targets
 from rewardsmith.reward_models.process.solutions import Solution, by_group, graded
 
 

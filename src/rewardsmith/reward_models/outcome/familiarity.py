@@ -1,4 +1,4 @@
-"""The layers that outcome models share, and a warning about text unlike their training data."""
+"""Measures how far text is from an outcome model's training data, and warns when much is."""
 
 import logging
 import math
@@ -16,36 +16,6 @@ logger = logging.getLogger(__name__)
 _RIDGE = 0.1  # of the mean variance; there are often fewer examples than dimensions
 _USUAL = 0.95  # the share of held-out text that must count as familiar
 _FEWEST, _RECENT = 8, 64
-
-
-def linear(width: int) -> nn.Linear:
-    """Small, since a random start is noise that a few examples cannot train away."""
-    head = nn.Linear(width, 1, bias=False)
-    nn.init.normal_(head.weight, std=0.1 / math.sqrt(width))
-    return head
-
-
-def mlp(width: int, hidden: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(width, hidden), nn.Tanh(), linear(hidden))
-
-
-class Standardize(nn.Module):
-    """Gives each feature mean 0 and variance 1. Until it is fitted, it changes nothing."""
-
-    mean: Tensor
-    spread: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("spread", torch.ones(width))
-
-    def fit(self, features: Tensor) -> None:
-        spread = features.std(0, correction=0)
-        self.mean, self.spread = features.mean(0), spread + 0.01 * spread.mean() + 1e-8
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) / self.spread
 
 
 class Familiarity(nn.Module):

@@ -25,10 +25,10 @@ from rewardsmith.data.rows import Row
 from rewardsmith.models.settings import ModelSettings
 from rewardsmith.reward_models.backbone import Backbone
 from rewardsmith.reward_models.fitting import Fitter
+from rewardsmith.reward_models.heads import linear
 from rewardsmith.reward_models.material import Material
 from rewardsmith.reward_models.method import FitMethod
 from rewardsmith.reward_models.outcome.bradley_terry import BradleyTerry
-from rewardsmith.reward_models.outcome.heads import linear
 from rewardsmith.reward_models.passages import Example, Passage, States
 from rewardsmith.reward_models.result import Figures
 from rewardsmith.reward_models.settings import BackboneSettings

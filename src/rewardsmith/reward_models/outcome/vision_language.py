@@ -1,4 +1,4 @@
-"""Bradley-Terry models on a backbone that sees."""
+"""Bradley-Terry models on a vision-language backbone."""
 
 import logging
 from collections.abc import Sequence

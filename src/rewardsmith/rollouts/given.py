@@ -49,7 +49,10 @@ class WithSolution:
     column: str = "solution"
 
     def __post_init__(self) -> None:
-        self.traits = Traits(columns={self.column})
+        self.traits = Traits(
+            columns={self.column},
+            refuses={"kl-in-reward": "a known solution has no sampled log-probs to estimate it by"},
+        )
 
     def __call__(self, tasks: Sequence[Task], round: Round) -> list[Group]:
         named = round.again("solution")

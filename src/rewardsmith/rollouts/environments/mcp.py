@@ -68,8 +68,8 @@ def mcp_tools(
                 server.close()
             session = (_SharedSession if is_shared else _OwnSession)(server, listed)
             tools += session.tools(Prototype(name, session))
-        for name in sorted({*only} - {tool.name for tool in tools}):
-            raise InputError(f"tools.mcp.only: no server has a tool {name!r}")
+        if missing := {*only} - {tool.name for tool in tools}:
+            raise InputError(f"tools.mcp.only: no server has a tool {min(missing)!r}")
         if not tools:
             raise InputError(f"the MCP server {', '.join(addresses)} offers no tools")
         on_error.pop_all()
@@ -172,8 +172,9 @@ def _read_config(path: Path) -> dict[str, _Address]:
     except (ValueError, KeyError, AttributeError, TypeError) as error:
         raise InputError(f"{path} is not JSON with `mcpServers`: {describe(error)}") from error
     read = {n: validate(_Address, _expanded(s), prefix=f"{path}: {n}.") for n, s in servers.items()}
-    for name in (name for name, each in read.items() if not (each.command or each.url)):
-        raise InputError(f"{path}: the server {name} has neither a command nor a url")
+    for name, address in read.items():
+        if not (address.command or address.url):
+            raise InputError(f"{path}: the server {name} has neither a command nor a url")
     return {name: address for name, address in read.items() if not address.disabled}
 
 

@@ -109,7 +109,7 @@ class Tool(Prototype):
         config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
         self._arguments = create_model("Arguments", __config__=config, **fields)
         schema = self._arguments.model_json_schema()
-        self.parameters = _flattened(schema, schema.pop("$defs", {}))
+        self.parameters = _simplified(schema, schema.pop("$defs", {}))
         del self.parameters["additionalProperties"]
 
 
@@ -125,7 +125,7 @@ class SchemaTool(Tool):
         own = {"type": "object", "properties": {}, **schema}
         definitions = own.pop("$defs", None) or own.pop("definitions", {})
         try:
-            self.parameters = _flattened(own, definitions)
+            self.parameters = _simplified(own, definitions)
             self.parameters["properties"] = {
                 name: {"description": "", **(each if isinstance(each, dict) else {})}
                 for name, each in self.parameters["properties"].items()
@@ -168,7 +168,7 @@ class Toolbox(ABC):
         return None
 
 
-def _flattened(schema: Any, definitions: Mapping[str, Any], seen: tuple[str, ...] = ()) -> Any:
+def _simplified(schema: Any, definitions: Mapping[str, Any], seen: tuple[str, ...] = ()) -> Any:
     """A schema as chat templates read it: each parameter with its own type, and no title."""
     if not isinstance(schema, dict):
         return schema
@@ -176,8 +176,8 @@ def _flattened(schema: Any, definitions: Mapping[str, Any], seen: tuple[str, ...
     if reference := schema.get("$ref"):
         name = reference.rpartition("/")[2]
         target = {"type": "object"} if name in seen else definitions[name]  # it holds itself
-        return {**_flattened(target, definitions, (*seen, name)), **flat}
-    inner = partial(_flattened, definitions=definitions, seen=seen)
+        return {**_simplified(target, definitions, (*seen, name)), **flat}
+    inner = partial(_simplified, definitions=definitions, seen=seen)
     flat |= {key: inner(flat[key]) for key in ("items", "additionalProperties") if key in flat}
     flat |= {key: [*map(inner, flat[key])] for key in ("anyOf", "prefixItems") if key in flat}
     if "properties" in flat:
@@ -198,7 +198,7 @@ def _describe(parameter: dict[str, Any], description: str | None) -> None:
 
 
 def _is_the_models(parameter: inspect.Parameter) -> bool:
-    """The user's options are bound by now, so each of them has a default."""
+    """Whether the model fills it in. The user's options are bound, so they have defaults."""
     if parameter.kind is parameter.KEYWORD_ONLY:
         return parameter.default is parameter.empty
     return parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)

@@ -35,6 +35,8 @@ _ROUTE = "environment"  # the column that names a row's environment, if there ar
 
 @dataclass(frozen=True)
 class Driver(Surroundings):
+    """Plays rollouts of several turns: it samples each turn, and has it answered."""
+
     # As in TRL, each row may name one of several environments. The first stands for them all.
     routes: Mapping[str, Surroundings] = field(default_factory=dict)
 

@@ -31,7 +31,7 @@ _A_DAY = 86_400.0
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What a model acts on, and within which limits."""
+    """The tools and the environment of a rollout, with the limits on its turns."""
 
     tools: Mapping[str, Tool]
     environment: Prototype | None = None
@@ -40,12 +40,12 @@ class Surroundings:
 
 @dataclass(frozen=True)
 class Speaker:
-    """The model that acts."""
+    """The model that acts, local or served, behind one interface."""
 
     dialect: Dialect
-    begin: Callable[[Prompt, int], Transcript]
-    answer: Service[Any, Rollout]
-    go_on: Service[Any, Rollout | None]  # None if its context is full
+    begin: Callable[[Prompt, int], Transcript]  # from a prompt and a token limit
+    answer: Service[Any, Rollout]  # samples a first turn
+    go_on: Service[Any, Rollout | None]  # samples a later one, or gives None if its context is full
 
     @classmethod
     def local(cls, model: Sampler, dialect: LocalDialect) -> Self:

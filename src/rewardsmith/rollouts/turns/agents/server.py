@@ -13,12 +13,12 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
+from rewardsmith.core.limits import MAX_REQUEST_BYTES
 from rewardsmith.rollouts.environments.agent import MODEL_NAME
 from rewardsmith.rollouts.turns.agents import wire
 from rewardsmith.rollouts.turns.agents.wire import ChatRequest, Choice, RefusalError
 
 _HOST = "127.0.0.1"
-_MAX_REQUEST_BYTES = 64 * 2**20
 _GATHERING_SECONDS = 0.05  # for which a request waits for others that were sent with it
 
 
@@ -145,8 +145,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _body(self) -> bytes:
         length = self.headers.get("content-length", "0")
-        if not length.isdecimal() or int(length) > _MAX_REQUEST_BYTES:
-            raise RefusalError(f"a request may have {_MAX_REQUEST_BYTES:,} bytes", status=413)
+        if not length.isdecimal() or int(length) > MAX_REQUEST_BYTES:
+            raise RefusalError(f"a request may have {MAX_REQUEST_BYTES:,} bytes", status=413)
         return self.rfile.read(int(length))
 
     def _send(self, text: str, kind: str = "application/json", status: int = 200) -> None:

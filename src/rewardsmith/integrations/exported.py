@@ -134,7 +134,7 @@ class Exported:
             for row, (_, rollouts) in zip(read, samples, strict=True)
         ]
         groups = [Group(row.task, rollouts) for row, rollouts in pairs if isinstance(row, Row)]
-        judged = iter(self.scorer.score_groups(groups))
+        judged = iter(scorer.score_groups(groups))
         scores: list[Score] = []
         for row, rollouts in pairs:
             is_read = isinstance(row, Row)

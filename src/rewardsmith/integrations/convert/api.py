@@ -45,11 +45,11 @@ def convert(
         raise InputError("--processes must be 1 or more")
     try:
         if is_verl(values):
-            name, recipe, ignored = "verl", verl.from_verl(config), config.finish(verl.OF_MACHINE)
+            name, recipe, ignored = "verl", verl.from_verl(config), config.finish(verl.IGNORED_KEYS)
         else:
             trainer = trainer or trl.trainer_of(config, hint)
             name, recipe = f"TRL's {trainer} trainer", trl.from_trl(config, trainer, processes)
-            ignored = config.finish(trl.OF_MACHINE)
+            ignored = config.finish(trl.IGNORED_KEYS)
         table, missing = _nested(recipe), _missing(recipe)
         _check(table, missing)
     except (InputError, TypeError, ValueError) as error:  # the latter two: a value of a wrong kind

@@ -25,7 +25,7 @@ class Config:
         self._read: set[str] = set()
 
     def get(self, key: str, default: Any = None, *older_keys: str) -> Any:
-        """Where there is a default, the value must be of its kind."""
+        """A value, which must be of its default's kind. Its keys are marked as read."""
         self._read |= {key, *older_keys}
         key = next((k for k in (key, *older_keys) if self.values.get(k) is not None), key)
         if (value := self.values.get(key)) is None:
@@ -70,12 +70,15 @@ class Config:
         if (line := f"{shown.replace(UNKNOWN, '')}: {reason}") not in self.lost:
             self.lost.append(line)
 
-    def finish(self, of_machine: str) -> list[str]:
-        """Whatever is switched on and was not read is lost, unless it matches `of_machine`."""
+    def finish(self, ignored: str) -> list[str]:
+        """Whatever is switched on and was not read is lost, unless it matches `ignored`.
+
+        Returns the keys that match.
+        """
         unread = [key for key, value in self.values.items() if value and key not in self._read]
-        for key in (key for key in unread if not re.search(of_machine, key)):
+        for key in (key for key in unread if not re.search(ignored, key)):
             self.lose(key, NO_COUNTERPART)
-        return [key for key in unread if re.search(of_machine, key)]
+        return [key for key in unread if re.search(ignored, key)]
 
 
 def trackers(config: Config, key: str, names: list[str], project: str | None) -> list[Any]:

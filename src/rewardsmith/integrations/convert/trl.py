@@ -9,7 +9,7 @@ from rewardsmith.integrations.convert.config import Config, Recipe, trackers
 from rewardsmith.integrations.convert.trl_trainers import TRAINERS
 
 # These change how the machine is used, or what is logged or uploaded, but not what is learned.
-OF_MACHINE = (
+IGNORED_KEYS = (
     r"^(log|vllm_|ddp_|dataloader_|fsdp|deepspeed|ds3_|accelerator_config|torch_|hub_|trackio_"
     r"|wandb_|env\.|bf16_full|fp16_full|tf32|use_liger|liger_|use_transformers|transformers_"
     r"|(gradient|activation)_checkpointing_kwargs|activation_offloading|padding_free|pad_|precompute_"
@@ -71,15 +71,16 @@ def from_trl(config: Config, trainer: str, processes: int | None) -> Recipe:
 
 
 def _batches(config: Config, trainer: str, processes: int | None) -> tuple[Recipe, int]:
-    """TRL counts responses and updates. A step here is a round of sampling with all its updates."""
+    """The batch sizes, and how many of TRL's steps make one of ours.
+
+    TRL counts responses and updates. A step here is a round of sampling with all its updates.
+    """
     launched = config.get("num_processes", None, "nproc_per_node")
     launched = launched if isinstance(launched, int) else None  # it may be `auto` or `gpu`
     device = config.count("per_device_train_batch_size", 8)
     accumulated = config.count("gradient_accumulation_steps", 1)
-    responses, pieces = (
-        config.get("generation_batch_size", 0),
-        config.get("steps_per_generation", 0),
-    )
+    responses = config.get("generation_batch_size", 0)
+    pieces = config.get("steps_per_generation", 0)
     if not (processes or launched or (responses and pieces)):
         config.notes.append("TRL's batch grows with its processes. This is for 1: see --processes")
     micro_batch = device * (processes or launched or 1)
@@ -103,11 +104,9 @@ def _batches(config: Config, trainer: str, processes: int | None) -> tuple[Recip
             "steps_per_generation",
             f"an update here takes whole groups of one round, so a round has {minibatches}",
         )
-    batch = {"sampling.prompts_per_step": prompts, "sampling.group_size": size}
-    return batch | {
-        "updates.minibatches": minibatches,
-        "updates.epochs": passes,
-    }, minibatches * passes
+    recipe = {"sampling.prompts_per_step": prompts, "sampling.group_size": size}
+    recipe |= {"updates.minibatches": minibatches, "updates.epochs": passes}
+    return recipe, minibatches * passes
 
 
 def _model(config: Config) -> Recipe:

@@ -17,7 +17,7 @@ ACTOR, MODEL, ROLLOUT = (f"actor_rollout_ref.{part}." for part in ("actor", "mod
 
 # These change how the machine is used, or what is logged, but not what is learned. The last ones
 # count only under another setting, which is reported.
-OF_MACHINE = (
+IGNORED_KEYS = (
     r"_target_|fsdp|megatron|profil|micro_batch|max_token_len|dynamic_bsz|offload|strategy"
     r"|parallel|torch_compile|remove_padding|fused_kernel|liger|use_shm|_workers?\b|nccl|checkpoint\."
     r"|entropy_(from|check)|rollout_n$|data_loader_seed|val_batch_size|return_|image_patch"
@@ -41,10 +41,8 @@ _OPTIMIZERS = {"AdamW": "adamw", "adam": "adamw", "AdamW8bit": "adamw-8bit"}
 def from_verl(config: Config) -> Recipe:
     project = config.get("trainer.project_name", "verl_examples")
     usual_out = f"checkpoints/{project}/{config.get('trainer.experiment_name', 'gsm8k')}"
-    steps, epochs = (
-        config.get("trainer.total_training_steps"),
-        config.get("trainer.total_epochs", 30),
-    )
+    steps = config.get("trainer.total_training_steps")
+    epochs = config.get("trainer.total_epochs", 30)
     loggers = config.several("trainer.logger", ["wandb"])
     recipe = {
         **_advantage(config),
@@ -120,11 +118,8 @@ def _model(config: Config) -> Recipe:
 
 
 def _data(config: Config) -> Recipe:
-    for key, usual in {
-        "reward_fn_key": "data_source",
-        "image_key": "images",
-        "video_key": "videos",
-    }.items():
+    columns = {"reward_fn_key": "data_source", "image_key": "images", "video_key": "videos"}
+    for key, usual in columns.items():
         config.require(f"data.{key}", [usual], "name the column in data.columns")
     length = config.get("data.max_prompt_length", 512)
     if (
@@ -290,29 +285,25 @@ def _loss(config: Config) -> Recipe:
 
 def _kl(config: Config) -> Recipe:
     in_loss, in_reward = config.get(ACTOR + "use_kl_loss"), config.get("algorithm.use_kl_in_reward")
-    weights = (
-        config.get(ACTOR + "kl_loss_coef", 0.001),
-        config.get("algorithm.kl_ctrl.kl_coef", 0.001),
-    )
+    loss_weight = config.get(ACTOR + "kl_loss_coef", 0.001)
+    reward_weight = config.get("algorithm.kl_ctrl.kl_coef", 0.001)
     config.get(ACTOR + "kl_loss_type", None, "algorithm.kl_penalty")
     if in_loss:
         if in_reward:
             config.lose("algorithm.use_kl_in_reward", "there is one KL term, and it is in the loss")
         estimator = config.choose(ACTOR + "kl_loss_type", "low_var_kl", _ESTIMATORS)
-        return {"kl": {"weight": weights[0], "estimator": estimator, "in_reward": False}}
+        return {"kl": {"weight": loss_weight, "estimator": estimator, "in_reward": False}}
     if not in_reward:
         return {"kl.weight": 0.0}
     config.require("algorithm.kl_ctrl.type", ["fixed"], "the weight stays at kl_coef")
     estimator = config.choose("algorithm.kl_penalty", "kl", _ESTIMATORS)
-    return {"kl": {"weight": weights[1], "estimator": estimator, "in_reward": True}}
+    return {"kl": {"weight": reward_weight, "estimator": estimator, "in_reward": True}}
 
 
 def _optimizer(config: Config, steps: int | None) -> Recipe:
     optim = ACTOR + "optim."
-    warmup, share = (
-        config.get(optim + "lr_warmup_steps", -1),
-        config.get(optim + "lr_warmup_steps_ratio", 0),
-    )
+    warmup = config.get(optim + "lr_warmup_steps", -1)
+    share = config.get(optim + "lr_warmup_steps_ratio", 0)
     if warmup <= 0 and share and not steps:
         config.lose(
             optim + "lr_warmup_steps_ratio", "give trainer.total_training_steps, or warmup_steps"

@@ -19,6 +19,7 @@ from rewardsmith.core.content import media_within
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.prompts import media_in
 from rewardsmith.core.records import Task
+from rewardsmith.core.scheduler import run_into
 from rewardsmith.core.secrets import mask_secrets
 from rewardsmith.core.text import excerpt
 from rewardsmith.integrations.openrlhf import OpenRlhfReward
@@ -120,14 +121,7 @@ def _start(work: Callable[[], Response]) -> Future[Response]:
     """Work on a daemon thread. A pool's thread would hold up the exit until a hang's deadline."""
     future: Future[Response] = Future()
     future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=run_into, args=(future, work), daemon=True).start()
     return future
 
 

@@ -127,7 +127,7 @@ def test_new_problems_are_labelled_and_tried_with_the_runs_tools(run, monkeypatc
     monkeypatch.setattr(synthesize, "_drafts", lambda *_: [rewardsmith.Task("made up", id="new")])
     monkeypatch.setattr(synthesize, "_vetted", lambda drafts, _: drafts)
     monkeypatch.setattr(synthesize, "is_weakness", lambda _: True)
-    monkeypatch.setattr(synthesize, "answer_of", lambda rollout: rollout.text.split()[-1])
+    monkeypatch.setattr(synthesize, "answer_of", lambda rollout, *_: rollout.text.split()[-1])
     flags = "--method sws --tools my.py:double --reward my.py:noted --out run"
     band = "--set stages.synthesize.low=0 --set stages.synthesize.high=1"
     outcome = run(f"train --model tiny --steps 1 {flags} {band}")

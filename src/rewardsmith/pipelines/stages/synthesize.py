@@ -172,7 +172,7 @@ def _vetted(drafts: Sequence[Task], author: Responder) -> list[Task]:
 def _labelled(tasks: Sequence[Task], round: Round) -> list[Task]:
     labelled = []
     for group in flat(tasks, round):
-        answers = [answer_of(rollout) for rollout in group.rollouts]
+        answers = [answer_of(rollout, group.task) for rollout in group.rollouts]
         if (won := winner(votes_among(answers))) is not None:
             labelled.append(replace(group.task, reference=answers[won]))
     return labelled

@@ -179,7 +179,8 @@ def _relabelled(tasks: Sequence[Task], settings: TrainSettings, initial: Round) 
     voting = replace(initial, group_size=settings.label_samples)
     wrong_only, relabelled = settings.stand_in == "wrong-labels", []
     for group in score_all(initial.reward, flat(reachable, voting)):
-        answers = list(map(answer_in, group.rollouts, group.scores))
+        pairs = zip(group.rollouts, group.scores, strict=True)
+        answers = [answer_in(*pair, group.task) for pair in pairs]
         verdicts = [bool(score.correct) for score in group.scores]
         won = winner(votes_among(answers, verdicts))
         if won is not None and not (wrong_only and verdicts[won]):

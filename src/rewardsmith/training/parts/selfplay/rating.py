@@ -12,7 +12,7 @@ from rewardsmith.core.seeds import derive_seed
 from rewardsmith.core.settings import Share
 from rewardsmith.core.traits import Traits
 from rewardsmith.rewards.composite import reshaped
-from rewardsmith.rewards.consensus.voting import answer_of
+from rewardsmith.rewards.consensus.voting import answer_in, answer_of
 from rewardsmith.rewards.judges import Template
 from rewardsmith.rewards.rules import read_decimal
 from rewardsmith.rollouts.shapes import Round, flat
@@ -51,14 +51,14 @@ def _on_three_levels(group: Group) -> Group:
     def level(rollout: Rollout, score: Score) -> Score:
         if score.value is None:
             return score
-        has_answer = score.answer or answer_of(rollout)
+        has_answer = answer_in(rollout, score, group.task)
         return reshaped(score, RIGHT if score.correct else WRONG if has_answer else SILENT)
 
     return replace(group, scores=tuple(map(level, group.rollouts, group.scores)))
 
 
 def _rating_score(task: Task, rollout: Rollout) -> Score:
-    answer = answer_of(rollout)
+    answer = answer_of(rollout, task)
     rating = read_decimal(answer or "")
     if rating is None:
         return Score.of(SILENT, reason="gives no rating")

@@ -91,6 +91,14 @@ def train_without_audit():
         yield real
 
 
+@pytest.fixture(scope="session", autouse=True)
+def write_without_waiting():
+    """Waiting for the disk takes a tenth of a tiny run, and only a power cut could tell."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
 @dataclass
 class Outcome:
     code: int

@@ -1,5 +1,6 @@
 """What `test_ranks.py` runs on two processes, all in one launch, and on one to compare."""
 
+import gc
 import json
 import os
 import random
@@ -296,6 +297,8 @@ def run_all():
 
 
 if __name__ == "__main__":
+    gc.freeze()  # as in conftest.py, which these processes do not load
+    os.fsync = lambda descriptor: None
     wanted = sys.argv[1:]
     outcomes = {name: outcome(run) for name, run in run_all() if name in (wanted or [name])}
     Path(f"rank-{RANK}.json").write_text(json.dumps(outcomes))

@@ -4,8 +4,6 @@ import errno
 import multiprocessing
 import os
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -50,6 +48,7 @@ def sabotaged(*args, **kwargs):
     return original(*args, **kwargs)
 
 setattr(owner, name, sabotaged)
+os.dup2(os.open("errors.txt", os.O_WRONLY | os.O_CREAT), 2)
 sys.exit(main(sys.argv[5:]))
 """
 PRELOADED = ["rewardsmith.training.run", "transformers.models.llama.modeling_llama", "peft"]
@@ -67,19 +66,14 @@ def long_command(command):
 
 
 def sabotage(arguments, target, nth, number):
-    script = [sys.executable, "-c", SABOTAGE, *target, str(nth), str(int(number))]
-    return subprocess.run([*script, *arguments], capture_output=True, text=True, check=False)
-
-
-def killed(arguments, target, nth):
-    """The exit code of a sabotaged run, forked from a process that has imported torch already."""
+    """The exit code and errors of such a run, forked from a process that has imported torch."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
-    argv = ["-c", *target, str(nth), str(int(signal.SIGKILL)), *arguments]
+    argv = ["-c", *target, str(nth), str(int(number)), *arguments]
     run = context.Process(target=exec, args=(f"import sys; sys.argv = {argv}{SABOTAGE}", {}))
     run.start()
     run.join()
-    return run.exitcode
+    return run.exitcode, Path("errors.txt").read_text()
 
 
 @pytest.fixture
@@ -111,7 +105,8 @@ def assert_resumes_exactly(cli, read_log):
 )
 def test_a_kill(long_command, assert_resumes_exactly, target, nth, rank):
     arguments = [*long_command, f"--set=model.lora.rank={rank}"]
-    assert killed(arguments, target, nth) == -signal.SIGKILL
+    code, _ = sabotage(arguments, target, nth, signal.SIGKILL)
+    assert code == -signal.SIGKILL
     with Path("run/metrics.jsonl").open("a") as log:
         log.write('{"step": 9, "rew')
     assert_resumes_exactly(arguments)
@@ -123,10 +118,10 @@ def test_a_kill(long_command, assert_resumes_exactly, target, nth, rank):
 def test_an_interrupt_saves_and_says_how_to_resume(
     long_command, assert_resumes_exactly, target, nth, number
 ):
-    stopped = sabotage(long_command, target, nth, number)
-    assert stopped.returncode == 130
-    assert "Step 3 is saved. To go on, run: rewardsmith train --out run --resume" in stopped.stderr
-    assert "Traceback" not in stopped.stderr
+    code, errors = sabotage(long_command, target, nth, number)
+    assert code == 130
+    assert "Step 3 is saved. To go on, run: rewardsmith train --out run --resume" in errors
+    assert "Traceback" not in errors
     assert_resumes_exactly(long_command)
 
 

@@ -65,6 +65,8 @@ class _Merged(_Listed):
 
     correct: Rule | str = "all"
 
+    is_sum = False  # whether each member adds its weighted value to the whole
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.correct not in (choices := [*_RULES, *self.rewards]):
@@ -113,7 +115,7 @@ class _Merged(_Listed):
             return merged
         return replace(
             self._with_verdict(merged, deciding),
-            weights={label: weights[label] * isinstance(self, SumReward) for label in counted},
+            weights={label: weights[label] if self.is_sum else 0.0 for label in counted},
             step_values=added(*(score.step_values for score in weighted)),
             step_ends=max((score.step_ends for score in scores), key=len),
             token_values=added(*(score.token_values for score in weighted)),
@@ -135,6 +137,8 @@ class _Merged(_Listed):
 
 class SumReward(_Merged):
     """The weighted sum of several rewards."""
+
+    is_sum = True
 
     def merge(self, values: Sequence[float]) -> float:
         return sum(values)

@@ -97,7 +97,7 @@ def _call_case(function: str, given: Any, expected: Any) -> CallCase:
         raise SuiteError(f"fn_name is not a function's name: {function[:50]!r}")
     if isinstance(given, str):
         lines = given.strip().split("\n") if given.strip() else []
-        given, expected = [*map(_decoded, lines)], _decoded(expected)
+        given, expected = [*map(_from_json, lines)], _from_json(expected)
     return CallCase(function, [*given] if isinstance(given, list | tuple) else [given], expected)
 
 
@@ -110,7 +110,7 @@ def _first_of(table: Mapping[str, Any], *keys: str) -> Any:
     raise SuiteError(f"a test case has no {keys[0]!r}")
 
 
-def _decoded(value: Any) -> Any:
+def _from_json(value: Any) -> Any:
     with contextlib.suppress(TypeError, ValueError, RecursionError):
         return json.loads(value)
     return value

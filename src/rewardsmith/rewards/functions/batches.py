@@ -15,10 +15,10 @@ Place = tuple[int, int]  # of a group, and of a rollout within it
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """Groups to score at once. `patience` multiplies the deadline."""
+    """Groups to score at once. `time_factor` multiplies the deadline."""
 
     groups: Sequence[Group]
-    patience: int = 1
+    time_factor: int = 1
     progress: tuple[int, int] | None = None  # training's step, and how many it has
 
 
@@ -43,8 +43,8 @@ class Batching:
         """
         scores: dict[Place, Score] = {}
 
-        def run(batches: list[list[Place]], *, patient: bool = False) -> list[list[Place]]:
-            calls = [Call(_select(groups, b), len(b) if patient else 1) for b in batches]
+        def run(batches: list[list[Place]], *, more_time: bool = False) -> list[list[Place]]:
+            calls = [Call(_select(groups, b), len(b) if more_time else 1) for b in batches]
             failed = []
             for batch, outcome in zip(batches, attempt(calls) if calls else [], strict=True):
                 if isinstance(outcome, str):
@@ -61,7 +61,7 @@ class Batching:
             _warn_of_wasted_call(cause)
         if not self.independent:
             cleared = _by_group([place for place in suspects if place not in culprits])
-            run([siblings for siblings in cleared if len(siblings) > 1], patient=True)
+            run([siblings for siblings in cleared if len(siblings) > 1], more_time=True)
         return [[scores[i, j] for j in range(len(g.rollouts))] for i, g in enumerate(groups)]
 
     def _batches(self, groups: Sequence[Group]) -> Iterator[list[Place]]:

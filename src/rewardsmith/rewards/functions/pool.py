@@ -93,12 +93,13 @@ class _Run:
         self._outcomes: list[Outcome] = [""] * len(calls)
         self._waiting: deque[Job] = deque()
         self._leased: list[Worker] = []
-        self._grow_at: float | None = (
-            None  # set when work begins: loading is no sign of a slow batch
-        )
+        # When to start more workers. Set once work begins, as loading is no sign of a slow batch.
+        self._grow_at: float | None = None
         for place, call in enumerate(calls):
             try:
-                self._waiting.append(Job(place, pickle.dumps(call), pool.timeout * call.patience))
+                self._waiting.append(
+                    Job(place, pickle.dumps(call), pool.timeout * call.time_factor)
+                )
             except Exception as error:
                 self._outcomes[place] = f"cannot be sent this row: {describe(error)}"
 

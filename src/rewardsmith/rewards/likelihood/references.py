@@ -27,7 +27,7 @@ _LOOP_WORDS, _LOOP_REPEATS = 10, 10
 
 
 @dataclass(frozen=True)
-class Read:
+class GroupReading:
     """A group, and the log-prob of each of the reference's tokens after each rollout."""
 
     task: Task
@@ -43,7 +43,7 @@ class ReferenceReward(ModelReward):
         """The reference's place after the rollout, if it has one."""
 
     @abstractmethod
-    def scores(self, read: Read) -> list[Score]:
+    def scores(self, read: GroupReading) -> list[Score]:
         """One score per rollout of a group."""
 
     def score_groups(self, groups: Sequence[Group]) -> list[list[Score]]:
@@ -55,7 +55,7 @@ class ReferenceReward(ModelReward):
             [self.splice(task, rollout, splicing.reference_of(task)) for rollout in row]
             for task, row in zip(tasks, rollouts, strict=True)
         ]
-        reads = map(Read, tasks, rollouts, splices, read_all(self.reader, splices))
+        reads = map(GroupReading, tasks, rollouts, splices, read_all(self.reader, splices))
         return [
             [refusal] * len(group.rollouts) if refusal else self.scores(next(reads))
             for group, refusal in zip(groups, refusals, strict=True)
@@ -100,7 +100,7 @@ class ProbabilityGain(GainReward):
     def models(self) -> Sequence[NamedModel]:
         return [self._model, self._initial]
 
-    def scores(self, read: Read) -> list[Score]:
+    def scores(self, read: GroupReading) -> list[Score]:
         base = fmean(map(math.exp, self.unreasoned(read.task, self._initial.local())))
         pairs = zip(read.rollouts, read.logprobs, strict=True)
         return [self._score(read.task, r, logprobs, base) for r, logprobs in pairs]
@@ -127,7 +127,7 @@ class PerplexityGain(GainReward):
     model: Any = "reference"
     stairs: tuple[tuple[float, float], ...] = ((0.05, 0.5), (1.0, 0.9), (2.0, 1.0))
 
-    def scores(self, read: Read) -> list[Score]:
+    def scores(self, read: GroupReading) -> list[Score]:
         base = fmean(self.unreasoned(read.task, self.reader))
         return [
             self._score(-100 * math.expm1(base - fmean(each))) if each else graded(0, {}, _NO_PLACE)
@@ -157,7 +157,7 @@ class Reflection(GainReward):
     def splice(self, task: Task, rollout: Rollout, reference: str) -> Continuation | None:
         return splicing.in_the_answer(self.reader, rollout, reference, self.fallback, aligned=True)
 
-    def scores(self, read: Read) -> list[Score]:
+    def scores(self, read: GroupReading) -> list[Score]:
         base = self.unreasoned(read.task, self.reader)
         columns = list(zip(*filter(None, read.logprobs), strict=True))
         spreads = [stdev(column) if len(column) > 1 else 0.0 for column in columns]
@@ -186,7 +186,7 @@ class ReferenceProbability(ReferenceReward):
     def splice(self, task: Task, rollout: Rollout, reference: str) -> Continuation | None:
         return splicing.as_the_ending(self.reader, rollout, reference)
 
-    def scores(self, read: Read) -> list[Score]:
+    def scores(self, read: GroupReading) -> list[Score]:
         return [graded(math.exp(sum(e))) if e else graded(0, {}, _NO_PLACE) for e in read.logprobs]
 
 
@@ -209,7 +209,7 @@ class PerplexityRank(ReferenceReward):
         tagged = f"{rest}{splicing.OPENING}{reference}{splicing.CLOSING}"
         return Continuation(context, self.reader.encode_text(tagged))
 
-    def scores(self, read: Read) -> list[Score]:
+    def scores(self, read: GroupReading) -> list[Score]:
         pairs = zip(read.rollouts, read.logprobs, strict=True)
         measures = [self._measure(read.task, r, each) if each else None for r, each in pairs]
         rivals = list(filter(None, measures))

@@ -200,7 +200,7 @@ def _agrees(ask: Ask, values: Iterable[Any] = (_UNEQUAL,)) -> bool:
 
 
 def _varied(value: Any, steps: tuple[int, ...] = _STEPS) -> list[Any]:
-    """Values of the same shape in which every number and text differs. None if it has neither."""
+    """Values of its shape in which every number and text differs. Empty if it has neither."""
     varied = [_vary(value, step, itertools.count(1)) for step in steps]
     return [] if [varied[0]] == [value] else varied
 

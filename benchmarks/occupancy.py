@@ -128,7 +128,7 @@ def count(model: Model, limit: int, prompts: int = PROMPTS) -> Count:
     scheduler = Scheduler(blocks, requests, CARD.max_rows, CARD.prefill_tokens)
     counted = Count(scheduler, blocks)
     decode(
-        scheduler, counted, Lengths(mixed_lengths(limit, len(requests)), limit), CARD.steps_per_wait
+        scheduler, counted, Lengths(mixed_lengths(limit, len(requests)), limit), CARD.steps_per_sync
     )
     return counted
 

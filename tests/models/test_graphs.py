@@ -104,7 +104,7 @@ def paged_flash(query, key, value, starts, key_starts, max_q, max_k, **options):
 def as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(choice, "CpuBackend", choice.PackedBackend)
     monkeypatch.setattr(choice, "cpu_recurrence_of", choice.recurrence_of)
-    monkeypatch.setattr(Hardware, "steps_per_wait", 8)
+    monkeypatch.setattr(Hardware, "steps_per_sync", 8)
 
 
 def with_flash(monkeypatch):

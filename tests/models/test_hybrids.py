@@ -162,7 +162,7 @@ def test_the_prefix_cache_equals_the_plain_path_even_when_it_overflows(architect
 
 @pytest.mark.parametrize("steps", [1, 8], ids=["step by step", "looking ahead"])
 def test_a_turn_resumes_from_the_state_that_the_last_one_left(steps, monkeypatch):
-    monkeypatch.setattr(Hardware, "steps_per_wait", steps)
+    monkeypatch.setattr(Hardware, "steps_per_sync", steps)
     policy = tiny_policy(remembering("qwen3_5"))
     requests = [Request(STEM, 12, seed=seed) for seed in range(16)]
     with policy.prefix_cache():
@@ -179,7 +179,7 @@ def test_a_turn_resumes_from_the_state_that_the_last_one_left(steps, monkeypatch
 
 
 def test_a_state_that_ran_past_a_stop_text_is_not_resumed(monkeypatch):
-    monkeypatch.setattr(Hardware, "steps_per_wait", 8)
+    monkeypatch.setattr(Hardware, "steps_per_sync", 8)
     policy = tiny_policy(remembering("qwen3_5"))
     requests = [Request(STEM, 12, seed=seed, stop=tuple("abcdefgh")) for seed in range(8)]
     with policy.prefix_cache():

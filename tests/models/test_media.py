@@ -240,7 +240,7 @@ def test_positions_and_attention_hold_through_any_split(family, monkeypatch):
     long = "see these and then say which"  # which a recurrent model computes apart
     prompts = [*mixed_prompts(family), *(asking(long, WIDE, "or", each) for each in (CAT, DOG))]
     expected = sample(tiny_media_policy(family, fast=False), prompts)
-    monkeypatch.setattr(Hardware, "steps_per_wait", 3)
+    monkeypatch.setattr(Hardware, "steps_per_sync", 3)
     for block, settings in (
         (16, {"micro_batch_tokens": 8}),
         (1, {"fused": False, "cache_gb": 1e-6}),

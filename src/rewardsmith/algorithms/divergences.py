@@ -1,8 +1,8 @@
 """Divergences between a student's distribution p and a teacher's q, along the last axis.
 
-Each takes log-probs, and gives its value with its derivative by log p, so that autograd keeps one
-tensor of the vocabulary's size and not several. A derivative may leave out a multiple of p, which
-the softmax behind log p cancels.
+Each takes log-probs, and gives its value with its derivative w.r.t. log p, so that autograd keeps
+one tensor of the vocabulary's size and not several. A derivative may leave out a multiple of p,
+which the softmax behind log p cancels.
 """
 
 import math
@@ -20,26 +20,26 @@ _LEAST_TAIL = 1e-6  # 1 − Σ q is rounding below this
 
 def forward_kl(student: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
     """KL(q ‖ p) = Σ q·log(q/p)."""
-    slope = teacher.exp().neg_()
-    return (student - teacher).mul_(slope).sum(-1), slope
+    derivative = teacher.exp().neg_()
+    return (student - teacher).mul_(derivative).sum(-1), derivative
 
 
 def reverse_kl(student: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
     """KL(p ‖ q) = Σ p·log(p/q)."""
-    slope = (student - teacher).mul_(student.exp())
-    return slope.sum(-1), slope
+    derivative = (student - teacher).mul_(student.exp())
+    return derivative.sum(-1), derivative
 
 
 def jensen_shannon(student: Tensor, teacher: Tensor, beta: float) -> tuple[Tensor, Tensor]:
     """β·KL(q ‖ m) + (1 − β)·KL(p ‖ m), where m = β·q + (1 − β)·p (Agarwal et al. 2023)."""
     mixture = torch.logaddexp(student + math.log1p(-beta), teacher + math.log(beta))
-    (own, slope), (theirs, _) = reverse_kl(student, mixture), reverse_kl(teacher, mixture)
-    return torch.lerp(own, theirs, beta), slope.mul_(1 - beta)
+    (own, derivative), (theirs, _) = reverse_kl(student, mixture), reverse_kl(teacher, mixture)
+    return torch.lerp(own, theirs, beta), derivative.mul_(1 - beta)
 
 
 def between(student: Tensor, teacher: Tensor, divergence: Divergence) -> Tensor:
-    """[rows], with a gradient by the student's log-probs."""
-    values: Tensor = _WithSlope.apply(student, teacher, divergence)  # type: ignore[no-untyped-call]
+    """[rows], with a gradient w.r.t. the student's log-probs."""
+    values: Tensor = _WithDerivative.apply(student, teacher, divergence)  # type: ignore[no-untyped-call]
     return values
 
 
@@ -57,11 +57,11 @@ def over_top(student: Tensor, ids: Tensor, teacher: Tensor, divergence: Divergen
     return between(torch.cat([own, own_tail], -1), torch.cat([theirs, their_tail], -1), divergence)
 
 
-class _WithSlope(torch.autograd.Function):
+class _WithDerivative(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, student: Tensor, teacher: Tensor, divergence: Divergence) -> Tensor:
-        values, slope = divergence(student, teacher)
-        context.save_for_backward(slope)
+        values, derivative = divergence(student, teacher)
+        context.save_for_backward(derivative)
         return values
 
     @staticmethod

@@ -155,6 +155,7 @@ def _with_outcome(rewards: Tensor, outcomes: Outcomes, weight: float = 1.0) -> T
 
 
 def _judged(outcomes: Outcomes) -> Tensor:
+    """The tokens that train, in the rollouts that have a score."""
     return outcomes.mask & outcomes.scored[:, None]
 
 

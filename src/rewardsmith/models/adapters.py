@@ -52,7 +52,7 @@ def adapt(model: Any, settings: LoraSettings, seed: int, **chosen: Any) -> Any:
 
 
 def _targets(model: Any, settings: LoraSettings, frozen: Mapping[str, Any]) -> dict[str, Any]:
-    """PEFT's own "all-linear" takes in towers, and in some families routers and experts."""
+    """Options of `LoraConfig`. PEFT's own "all-linear" takes in towers, routers and experts."""
     routers = routers_of(model)
     chosen: dict[str, Any] = {"target_modules": settings.targets}
     if frozen:
@@ -84,7 +84,7 @@ def check_adapters(model: Any) -> None:
 
 
 def adapter_config(adapter: ModelSettings) -> Any:
-    """It names the base, and perhaps that base's revision."""
+    """A saved adapter's configuration, which names its base and perhaps that base's revision."""
     from peft import PeftConfig
 
     return PeftConfig.from_pretrained(adapter.name, revision=adapter.revision)
@@ -129,8 +129,8 @@ def choose_quantization(settings: ModelSettings, config: Any, *, is_adapter: boo
     return recorded or BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
 
 
-def unpacking(config: Any) -> Any:
-    """Has FP8 and MXFP4 weights load as floats, since their kernels have no gradient."""
+def dequantization(config: Any) -> Any:
+    """What loads FP8 and MXFP4 weights as floats, as their kernels have no gradient; else None."""
     stored = getattr(config, "quantization_config", None)
     method = stored.get("quant_method") if isinstance(stored, dict) else None
     kind = {"fp8": FineGrainedFP8Config, "mxfp4": Mxfp4Config}.get(method or "")

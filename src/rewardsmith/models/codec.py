@@ -1,4 +1,4 @@
-"""The border between text and token ids."""
+"""Turns prompts into token ids, and token ids into responses."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -86,7 +86,7 @@ class Codec:
 
     def decode(self, ids: Sequence[int]) -> str:
         """What a reward reads. Of special tokens, only markers of reasoning and calls stay."""
-        return self._spelled([token for token in ids if token not in self._unspoken])
+        return self._spelled([token for token in ids if token not in self._hidden_ids])
 
     def shown(self, ids: Sequence[int]) -> str:
         """For a person: with special tokens, and each run of placeholders as one and its count."""
@@ -106,8 +106,8 @@ class Codec:
         return replace(rollout, token_ends=self.token_ends(token_ids, rollout.text))
 
     def turn_ids(self, said: Sequence[Message], turn: Message) -> tuple[int, TokenIds]:
-        """An assistant's given turn: how many of its prompt's last tokens it takes back, and its
-        own through the one that ends it."""
+        """For a given turn of the assistant: how many tokens to drop from the end of its prompt
+        (see `WrittenTurn.unwanted`), and the turn's own ids, through the one that ends it."""
         check_text_only([turn], "training on the assistant's turns")
         prompt, unwanted, text = self._turns_for(said).write(said, turn)
         before, whole = self.encode_text(prompt), self.encode_text(prompt + text)
@@ -156,7 +156,7 @@ class Codec:
         return self.processor.encode(write(turns, _with_texts(list(messages), escaped)), media)
 
     def _as_text(self, text: str) -> str:
-        """Only media has placeholders."""
+        """With any placeholder in it escaped, since only media may bring one."""
         return self.processor.escaped(text) if self.processor else text
 
     def _turns_for(self, messages: Sequence[Message]) -> TurnWriter:
@@ -175,12 +175,14 @@ class Codec:
         return TurnWriter(self.template, tuple(self._spelled([token]) for token in self.stop_ids))
 
     @cached_property
-    def _unspoken(self) -> frozenset[int]:
+    def _hidden_ids(self) -> frozenset[int]:
+        """The tokens that `decode` leaves out."""
         added = self.tokenizer.added_tokens_decoder.items()
         special = {token for token, t in added if t.special and not is_marker(t.content)}
         return self.stop_ids | special
 
     def _spelled(self, ids: Sequence[int]) -> str:
+        """The text with every special token."""
         return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
     def _parsed(self, rollout: Rollout, prompt: str) -> Rollout:
@@ -196,9 +198,9 @@ class Codec:
         """Where each token ends in `text`, which is `decode(ids)`."""
         backend = getattr(self.tokenizer, "backend_tokenizer", None)
         if backend is not None:
-            stream, unspoken = DecodeStream(skip_special_tokens=False), self._unspoken
+            stream, hidden = DecodeStream(skip_special_tokens=False), self._hidden_ids
             with suppress(Exception):  # bytes that are no character can derail a stream
-                pieces = [(t not in unspoken and stream.step(backend, t)) or "" for t in ids]
+                pieces = [(t not in hidden and stream.step(backend, t)) or "" for t in ids]
                 return tuple(min(end, len(text)) for end in accumulate(map(len, pieces)))
         ends = (len(self.decode(ids[:count])) for count in range(1, len(ids) + 1))
         return tuple(min(end, len(text)) for end in accumulate(ends, max))

@@ -42,25 +42,25 @@ class Hardware:
         return 256 if self.device.type == "cuda" else 16
 
     @property
-    def steps_per_wait(self) -> int:
-        """Tokens that are drawn before the host looks at them. On a CPU, looking is free."""
+    def steps_per_sync(self) -> int:
+        """Decoding steps between two synchronisations with the device. A CPU needs none."""
         return 1 if self.device.type == "cpu" else 8
 
     @property
     def max_rows(self) -> int:
-        """Of one decoding step, which bounds its logits."""
+        """The most rows in a decoding step, which bounds the size of its logits."""
         return 512 if self.device.type == "cuda" and self.cache_bytes > _LARGE_GPU else 256
 
     @property
     def prefill_tokens(self) -> int:
-        """Of one pass without a gradient, which holds far less than a micro-batch's."""
+        """The most tokens in a pass without a gradient, which takes far less memory a token."""
         return 4 * self.micro_batch_tokens
 
     def autocast(self, *, caches: bool = True) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16, self.is_half, caches)
 
     def cache_room(self, taken: int = 0) -> int:
-        """How many bytes a cache may take now, of which it has `taken` some already."""
+        """How many more bytes a cache may take now, if it has `taken` so many already."""
         room = self.cache_bytes - taken
         if self.device.type == "cuda":
             free, total = torch.cuda.mem_get_info(self.device)
@@ -72,11 +72,12 @@ class Hardware:
             room = min(room, free + kept - used - split - working_bytes(total))
         return max(room, 0)
 
-    def lent(self, purpose: str) -> AbstractContextManager[None]:
-        """Within this goes an allocation that the update may need back.
+    def own_pool(self, purpose: str) -> AbstractContextManager[None]:
+        """For a large allocation of sampling's, whose memory the update may need afterwards.
 
-        CUDA's allocator keeps each stream's memory apart. So once freed, this stays whole: it is
-        released when other work runs out of memory, and else comes back at the same address.
+        CUDA's allocator keeps each stream's memory apart, so no other tensor splits this block once
+        it is freed. It is released if other work runs out of memory, and otherwise is reused at the
+        same address, which keeps CUDA graphs valid.
         """
         return side_stream(self.device, purpose) if self.device.type == "cuda" else nullcontext()
 

@@ -14,7 +14,7 @@ Forward = Callable[..., Any]
 
 
 def base_of(model: Any) -> Any:
-    """PEFT puts its adapters inside the base model, so running that model runs them too."""
+    """The model without PEFT's wrapper. Adapters sit in its layers, so it still runs them."""
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
@@ -51,7 +51,7 @@ def towers_of(model: Any) -> dict[str, nn.Module]:
 
 
 def frozen_parts(model: Any, train_towers: bool | str) -> dict[str, nn.Module]:
-    """What stays as it is of the towers, under `model.train_towers`."""
+    """The parts of the towers that do not train under `model.train_towers`, by name."""
     towers = {} if train_towers is True else towers_of(model)
     if not train_towers:
         return towers

@@ -29,11 +29,11 @@ from rewardsmith.models.adapters import (
     add_lora,
     check_adapters,
     choose_quantization,
+    dequantization,
     has_adapter,
     is_quantized,
     load_adapter,
     prepare_layers,
-    unpacking,
 )
 from rewardsmith.models.backends.choice import forget_verdict
 from rewardsmith.models.codec import Codec
@@ -135,12 +135,13 @@ class ModelSource(Location):
         return LocalPolicy(model, self.codec, self.hardware, self.settings)
 
     def _has_trained(self, model: Any, parts: Sequence[Any]) -> bool:
+        """Whether the checkpoint holds a weight of any of these modules."""
         paths = [f".{path}." for path, module in model.named_modules() if module in parts]
         return any(path in f".{name}" for path in paths for name in self.trained)
 
     def _read_weights(self) -> Any:
         is_frozen = self.is_frozen or self.uses_adapter or self.is_quantized
-        quantization = self.quantization or unpacking(self.config)
+        quantization = self.quantization or dequantization(self.config)
         options = {"quantization_config": quantization} if quantization else {}
         with reading(self.settings.name, "weights"):
             model, report = self.model_class().from_pretrained(

@@ -35,7 +35,7 @@ class Routes:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """They last until the next recording, so that every update of a step can replay them."""
+        """Routes last until the next recording, so that every update of a step can replay them."""
         if not (outer := self.is_recording):
             self._sequences, self._experts, self._unshared = [], {}, {}
         self.is_recording = True
@@ -66,10 +66,10 @@ class Routes:
 
 @dataclass
 class Routing:
-    """Of one forward pass. Each block gets it as a keyword, so a recomputed block gets it too."""
+    """One forward pass's routing. It is a keyword of each block, so a recomputed one has it too."""
 
     forced: Tensor | None = None  # [tokens, routers, top k]
-    slope: Tensor | None = None  # [experts]: d balancing loss / d a token's router probability
+    grad_probs: Tensor | None = None  # [experts]: d balancing loss / d a token's router probability
     repeats: Tensor | None = None  # [tokens]: how many of the balanced sequences share each
     chosen: dict[int, Tensor] = field(default_factory=dict)
 
@@ -133,11 +133,11 @@ class Mixture:
         sequences = [tuple(packing.token_ids[place] for place in path) for path in packing.paths]
         routing = Routing(self._forced(packing, sequences, device) if self.routes else None)
         if self._balance and torch.is_grad_enabled():
-            slope, balanced = self._balance
+            grad_probs, balanced = self._balance
             paths = (p for p, s in zip(packing.paths, sequences, strict=True) if s in balanced)
             places = torch.tensor([place for path in paths for place in path], dtype=torch.long)
             routing.repeats = to_device(places.bincount(minlength=len(packing.token_ids)), device)
-            routing.slope = to_device(slope, device)
+            routing.grad_probs = to_device(grad_probs, device)
         yield {"routing": routing}
         if self._seen is not None and routing.chosen:
             experts = routing.experts().cpu()
@@ -166,8 +166,8 @@ class Mixture:
         over tokens, whatever the split into passes.
         """
         rows = len(self._routers) * sum(map(len, sequences))
-        slope = load.float() * (self.coefficient * self.size / rows**2)
-        self._balance = slope, frozenset(sequences)
+        grad_probs = load.float() * (self.coefficient * self.size / rows**2)
+        self._balance = grad_probs, frozenset(sequences)
         try:
             yield
         finally:
@@ -204,11 +204,11 @@ class Mixture:
             return forward(*args, **kwargs)
         with _Choice(routing, number, self.size):
             output = forward(*args, **kwargs)
-        if routing.slope is None or number not in routing.chosen or len(output) < 3:
+        if routing.grad_probs is None or number not in routing.chosen or len(output) < 3:
             return output
         logits, weights, *others = output
         with torch.autocast(logits.device.type, enabled=False):
-            loss = (logits.float().softmax(-1) @ routing.slope * routing.repeats).sum()
+            loss = (logits.float().softmax(-1) @ routing.grad_probs * routing.repeats).sum()
         return logits, _AddLoss.apply(weights, loss), *others  # type: ignore[no-untyped-call]
 
 

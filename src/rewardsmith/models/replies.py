@@ -40,7 +40,7 @@ def encode_reply(codec: Codec, prompt: Prompt, reply: Prompt) -> Rollout:
 
 
 def _own_ids(codec: Codec, said: list[Message], turn: Message) -> tuple[int, tuple[int, ...]]:
-    """How many tokens of the prompt the turn takes back, and its own."""
+    """How many tokens to drop from the end of the prompt, and the turn's own ids."""
     if codec.chats and said[-1]["role"] != "assistant":
         return codec.turn_ids(said, turn)
     # There is no template, or the turn goes on from one that has begun.

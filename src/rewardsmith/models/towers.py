@@ -33,7 +33,7 @@ _LAYER_TYPES = ("full_attention", "sliding_attention")
 
 @dataclass(frozen=True)
 class Features:
-    """Of one image or clip. Tokens are counted from its first placeholder."""
+    """What the decoder gets for one image or clip. Tokens count from its first placeholder."""
 
     places: Tensor  # [placeholders]
     embeddings: Tensor  # [placeholders, 1 + layers that get more (Qwen3-VL), width]
@@ -88,7 +88,7 @@ class Splice:
 
 @dataclass
 class _Cache:
-    """Of frozen towers. The least recently used features make way; a shift takes no room."""
+    """Frozen towers' features, of which the least recently used are evicted. Shifts all stay."""
 
     features: OrderedDict[MediaToken, Features] = field(default_factory=OrderedDict)
     size: int = 0
@@ -106,7 +106,7 @@ _caches: WeakKeyDictionary[Processor, _Cache] = WeakKeyDictionary()
 
 
 class Towers:
-    """A model that has none refuses any media."""
+    """A model's encoders of images and sound. A model that has none refuses any media."""
 
     def __init__(
         self, model: Any, processor: Processor | None, hardware: Hardware, usage: Counter[str]
@@ -121,7 +121,7 @@ class Towers:
         self.suppressed = sorted(t for t in ids if t < vocabulary)
 
     def suppress(self, logits: Tensor) -> Tensor:
-        """In place."""
+        """Rules out the placeholders, in place."""
         return logits.index_fill_(-1, self._suppressed, SUPPRESSED) if self.suppressed else logits
 
     def inputs(self, sequence: Sequence[int], rows: Tensor) -> dict[str, Tensor]:

@@ -50,7 +50,7 @@ def mismatch(
     return None
 
 
-def disturbed(policy: Policy, rollouts: Sequence[Rollout], temperature: float) -> Policy:
+def perturbed(policy: Policy, rollouts: Sequence[Rollout], temperature: float) -> Policy:
     """A copy with enough noise in its weights to be told from the policy by these rollouts."""
     twin, noise = policy.frozen(), torch.Generator(policy.hardware.device).manual_seed(0)
     for size in (0.001 * 2**doublings for doublings in range(10)):

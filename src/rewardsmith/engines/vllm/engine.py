@@ -18,7 +18,7 @@ from rewardsmith.core.sampling import Request, Sampler
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.engines.engine import Engine, Pending, RemoteModel, Sampling, Workload, deferred
 from rewardsmith.engines.settings import EngineSettings
-from rewardsmith.engines.vllm.checks import disturbed, gap, mismatch
+from rewardsmith.engines.vllm.checks import gap, mismatch, perturbed
 from rewardsmith.engines.vllm.colocated import Colocated
 from rewardsmith.engines.vllm.instance import Vllm
 from rewardsmith.engines.vllm.server import Server
@@ -80,7 +80,7 @@ def open_vllm(
 
 @dataclass(frozen=True)
 class VllmEngine(Engine):
-    """All but the sampling itself stays with the policy."""
+    """vLLM only samples. The policy still encodes, decodes and reads log-probs."""
 
     policy: Policy
     vllm: Vllm
@@ -90,12 +90,15 @@ class VllmEngine(Engine):
     runs_ahead: bool = False
 
     def check(self) -> None:
-        """One step moves the weights too little to show that it arrived, so noise is sent too."""
+        """Refuse a vLLM that does not sample as the policy does, or that ignores new weights.
+
+        One step moves the weights too little to show that they arrived, so noisy ones are sent too.
+        """
         self.vllm.load(layers_of(self.policy))
         rollouts = self._sample(self.probes)
         if fault := mismatch(self.policy, rollouts, self._temperature, self.tolerance):
             raise InputError(f"{self.vllm.name} {fault}")
-        twin = disturbed(self.policy, rollouts, self._temperature)
+        twin = perturbed(self.policy, rollouts, self._temperature)
         self.vllm.load(layers_of(twin))
         rollouts = self._sample(self.probes[:_SPOT_CHECKS])
         self.vllm.load(layers_of(self.policy))
@@ -133,7 +136,7 @@ class VllmEngine(Engine):
         return replace(self.policy.codec, context_length=min(limits, default=None))
 
     def _watched(self, requests: Sequence[Request]) -> list[Rollout]:
-        """The seeds choose which rollouts are checked, so every rank chooses the same."""
+        """Samples, and checks a few rollouts. Seeds choose them, so every rank checks the same."""
         rollouts = self._sample(requests)
         self._spot_check(
             [
@@ -203,6 +206,8 @@ class VllmEngine(Engine):
 
 
 class _NotYet(Reward):
+    """Stands in for the reward while a later step is sampled in the background."""
+
     def score_groups(self, groups: Sequence[Group]) -> list[list[Score]]:
         raise InputError("server.staleness must be 0 here, since the rollout scores as it samples")
 

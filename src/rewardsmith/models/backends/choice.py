@@ -13,7 +13,7 @@ from rewardsmith.core.records import TokenIds
 from rewardsmith.core.sampling import Reading
 from rewardsmith.models.backends.cpu.backend import CpuBackend
 from rewardsmith.models.backends.cpu.recurrent import cpu_recurrence_of
-from rewardsmith.models.backends.horizon import ShortOnly
+from rewardsmith.models.backends.horizon import LengthLimited
 from rewardsmith.models.backends.packed.backend import PackedBackend
 from rewardsmith.models.backends.packed.mixers import intercept_mixers
 from rewardsmith.models.backends.packed.network import Network
@@ -79,7 +79,7 @@ def choose_backend(
     recurrence = cpu_recurrence_of if kind is CpuBackend else recurrence_of
     hybrid = recurrence if intercept_mixers(base) else None
     packed = kind(Network(base, hardware, usage, fused, mixture, towers, verdict.scaling, hybrid))
-    return packed if verdict.horizon == math.inf else ShortOnly(packed, plain, verdict.horizon)
+    return packed if verdict.horizon == math.inf else LengthLimited(packed, plain, verdict.horizon)
 
 
 def switches_paths(model: Any) -> bool:
@@ -95,7 +95,7 @@ def forget_verdict(model: Any) -> None:
 
 
 def _verdict(model: Any, hardware: Hardware) -> Verdict:
-    """It stays on the model, for copies whose weights are sharded or empty and cannot be tried."""
+    """The trial's result. It is kept on the model, as a sharded or empty copy cannot be tried."""
     if _VERDICT not in vars(model):
         vars(model)[_VERDICT] = found = try_packing(model, hardware)
         if found.obstacle:

@@ -1,4 +1,4 @@
-"""For a model that can be packed only up to some length."""
+"""The backend of a model that can be packed only up to some length, its horizon."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,7 +17,7 @@ from rewardsmith.models.packing import Written, model_input
 
 
 @dataclass(frozen=True)
-class ShortOnly:
+class LengthLimited:
     """A call with a sequence that may pass `horizon` takes the plain path."""
 
     packed: PackedBackend
@@ -58,7 +58,7 @@ class ShortOnly:
         return self._for(map(len, prefixes)).next_logits(prefixes)
 
     def _for(self, lengths: Iterable[int]) -> PackedBackend | PlainBackend:
-        """It stays active until the next call, since the backward pass may run blocks again."""
+        """The choice stays active until the next call, as a backward pass may rerun blocks."""
         self._stacks[-1].close()
         if max(lengths, default=0) > self.horizon:
             return self.plain

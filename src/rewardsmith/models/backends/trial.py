@@ -14,7 +14,7 @@ from rewardsmith.core.errors import describe
 from rewardsmith.core.records import TokenIds
 from rewardsmith.models.backends.packed.attention import Layer
 from rewardsmith.models.backends.packed.backend import PackedBackend
-from rewardsmith.models.backends.packed.cache import Probe
+from rewardsmith.models.backends.packed.cache import ShapeProbe
 from rewardsmith.models.backends.packed.limits import rope_tables, stated_horizon
 from rewardsmith.models.backends.packed.mixers import intercept_mixers
 from rewardsmith.models.backends.packed.network import Network
@@ -27,7 +27,7 @@ from rewardsmith.models.scaling import Scaling
 from rewardsmith.models.slices import is_slice
 from rewardsmith.models.towers import Towers
 
-# Short branches, so that most tokens stand beside a stranger in the packed row.
+# Short branches, so that most tokens stand beside another sequence's in the packed row.
 _SHARED, _BRANCHES, _OWN = 3, 6, 2
 # Of the relative error in one block's output. Both lie well above what rounding gives.
 _TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 4e-2}
@@ -109,8 +109,11 @@ class _Trial:
         return output
 
     def _states_missed(self, network: Network) -> int:
-        """A faint state may pass the tolerance, so count those in the model's own cache."""
-        cache, probe = DynamicCache(config=self._model.config), Probe(self._hardware, tokens=2)
+        """How many recurrent states the model's own cache has, beyond those that we fork.
+
+        They are counted, since a state with a weak effect could pass the tolerance.
+        """
+        cache, probe = DynamicCache(config=self._model.config), ShapeProbe(self._hardware, tokens=2)
         self._model(input_ids=self._paths.new_zeros(1, 2), cache=cache, use_cache=True)
         with network.active():
             network.hidden([0, 0], [0, 1], probe)
@@ -128,6 +131,8 @@ class _Trial:
 
 @dataclass(frozen=True)
 class _Watched:
+    """A layout that notes which layers attend."""
+
     layout: Any
     layers: list[Layer]
 

@@ -53,7 +53,10 @@ class DenoisingActor(LocalActor, Denoiser):
     def _pieces(
         self, rollouts: Sequence[Rollout], temperature: float, readings: Sequence[Reading]
     ) -> list[Piece]:
-        """Each within `micro_batch_tokens` if it can be. No decision is in two of them."""
+        """The passes that read these rollouts, each within `micro_batch_tokens` if it can be.
+
+        No decision is in two of them.
+        """
 
     def forward(
         self, rollouts: Sequence[Written], temperature: float, readings: Sequence[Reading]
@@ -94,7 +97,7 @@ class DenoisingActor(LocalActor, Denoiser):
         that is a sum over decisions. For any other, such as DPO's, a second round adds the rest.
         """
 
-        def slopes() -> tuple[float, Tensor]:
+        def loss_and_gradient() -> tuple[float, Tensor]:
             value = loss(*(leaf := table.clone().requires_grad_()))
             return value.item(), torch.autograd.grad(value, leaf)[0]
 
@@ -107,9 +110,9 @@ class DenoisingActor(LocalActor, Denoiser):
         with self.differentiable():
             for rows, columns, read in pieces:
                 table[:, rows, columns] = (found := read()).detach()
-                added.append(slopes()[1][:, rows, columns])
+                added.append(loss_and_gradient()[1][:, rows, columns])
                 found.backward(added[-1])
-            value, whole = slopes()
+            value, whole = loss_and_gradient()
             for (rows, columns, read), part in zip(pieces, added, strict=True):
                 if (rest := whole[:, rows, columns] - part).any():
                     read().backward(rest)

@@ -158,7 +158,7 @@ class MaskedActor(DenoisingActor):
         return replace(rollout, trace=None)
 
     def _length(self, prompt_ids: TokenIds, wanted: int) -> int:
-        """Of the canvas."""
+        """The canvas's length: whole windows, as far as the context allows."""
         window = self.network.window or 1
         return self.codec.room_after(prompt_ids, math.ceil(wanted / window) * window)
 
@@ -193,7 +193,7 @@ class MaskedActor(DenoisingActor):
     def _unmask(
         self, asks: Sequence[Advance], prompts: Sequence[TokenIds], canvases: Sequence[Canvas]
     ) -> list[Rollout]:
-        """Rows that are of one shape, and at one step."""
+        """Takes the steps asked for. The rows have one shape, and start at the same step."""
         before = torch.tensor(prompts)
         tokens = torch.stack([canvas.tokens for canvas in canvases])
         order = torch.stack([canvas.order for canvas in canvases])

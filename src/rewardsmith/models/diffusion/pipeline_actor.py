@@ -101,7 +101,7 @@ class PipelineActor(DenoisingActor, ImageDenoiser):
 
     @property
     def pictures_per_pass(self) -> int:
-        """With a gradient."""
+        """How many fit in a micro-batch, with a gradient."""
         return max(1, self.hardware.micro_batch_tokens // self._tokens)
 
     def save(self, folder: Path, assembled: Any = None) -> None:
@@ -242,8 +242,8 @@ class PipelineActor(DenoisingActor, ImageDenoiser):
             best_rewards[is_better] = rewards.detach()[is_better]
             norms = noise.flatten(1).norm(dim=1)
             density = (noise[0].numel() - 1) * norms.log() - norms.square() / 2
-            [slope] = torch.autograd.grad((rewards + ascent.prior * density).sum(), noise)
-            noise.grad = slope.renorm(2, 0, ascent.max_grad_norm)  # of each picture by itself
+            [gradient] = torch.autograd.grad((rewards + ascent.prior * density).sum(), noise)
+            noise.grad = gradient.renorm(2, 0, ascent.max_grad_norm)  # of each picture by itself
             optimizer.step()
         self.usage["sampled"] += len(asks) * steps * ascent.iterations
         traces = [Trajectory(c, own[None], steps) for c, own in zip(captions, best, strict=True)]
@@ -265,7 +265,7 @@ class PipelineActor(DenoisingActor, ImageDenoiser):
             return self.family.predict(latents, timesteps, condition)
 
     def _pixels(self, latents: Tensor) -> Tensor:
-        """From 0 to 1, in three channels."""
+        """The decoded latents, from 0 to 1, in three channels."""
         pixels = (self.family.decode(latents) / 2 + 0.5).clamp(0, 1)
         return pixels.expand(*pixels.shape[:-3], 3, -1, -1)
 

@@ -63,11 +63,11 @@ class Family(ABC):
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """Of one picture's latents, channels first."""
+        """The shape of one picture's latents, channels first."""
 
     @property
     def positions(self) -> int:
-        """In one picture's latents."""
+        """How many there are in one channel of a picture's latents."""
         return int(np.prod(self.shape[1:]))
 
     @abstractmethod

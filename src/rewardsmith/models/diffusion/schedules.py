@@ -15,7 +15,7 @@ from rewardsmith.core.errors import InputError
 
 
 class Gaussian(NamedTuple):
-    """Its figures are means over a latent's dimensions, so that they do not grow with its size."""
+    """Its log-prob and KL are means over a latent's dimensions, so they do not grow with it."""
 
     mean: Tensor
     std: Tensor
@@ -25,7 +25,7 @@ class Gaussian(NamedTuple):
         return density.flatten(1).mean(1) - math.log(2 * math.pi) / 2
 
     def kl(self, other_mean: Tensor) -> Tensor:
-        """To a Gaussian of the same spread."""
+        """The KL to a Gaussian with the same standard deviation."""
         return ((self.mean - other_mean) / self.std).square().flatten(1).mean(1) / 2
 
 

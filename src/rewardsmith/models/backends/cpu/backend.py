@@ -23,7 +23,10 @@ _REPLAYED_BATCHES = 4  # micro-batches in one pass off the tape, which holds a b
 
 @dataclass(frozen=True)
 class CpuBackend(PackedBackend):
-    """A GPU needs no tape: its forward pass costs little beside decoding, and memory is dear."""
+    """Adds C kernels and a tape.
+
+    A GPU needs no tape: its forward pass costs little beside decoding, and its memory is scarce.
+    """
 
     tape: Tape | None = None
 

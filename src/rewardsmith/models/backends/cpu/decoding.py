@@ -13,10 +13,10 @@ from rewardsmith.models.backends.cpu.library import library
 from rewardsmith.models.backends.cpu.paged import KernelLayout
 from rewardsmith.models.backends.cpu.tape import Tape
 from rewardsmith.models.backends.packed.blocks import Batch, Row
-from rewardsmith.models.backends.packed.cache import Probe
+from rewardsmith.models.backends.packed.cache import ShapeProbe
 from rewardsmith.models.backends.packed.decoding import Resident, Runner
 from rewardsmith.models.backends.packed.network import Network
-from rewardsmith.models.backends.packed.paged import Inputs, PagedLayout
+from rewardsmith.models.backends.packed.paged import PagedLayout, PassInputs
 from rewardsmith.models.backends.packed.weights import (
     fits_copies,
     is_mergeable,
@@ -38,7 +38,7 @@ class CpuRunner(Runner):
         self._kernels = library()
         self._tape = tape
 
-    def _layout(self, inputs: Inputs, batch: Batch | None) -> PagedLayout:
+    def _layout(self, inputs: PassInputs, batch: Batch | None) -> PagedLayout:
         if not self._kernels:
             return super()._layout(inputs, batch)
         return KernelLayout(self._kernels, self.cache, inputs, batch)
@@ -48,7 +48,7 @@ class CpuRunner(Runner):
             self._tape.label(tuple(row.tokens), self.cache.kept(row)[_TAPE].tolist())
         super().finish(row)
 
-    def _probe(self) -> Probe:
+    def _probe(self) -> ShapeProbe:
         probe = super()._probe()
         probe.keep(_TAPE, torch.zeros(1, dtype=torch.long))
         return probe

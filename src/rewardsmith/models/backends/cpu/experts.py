@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rewardsmith.models.backends.cpu.library import LANES, c_struct, is_plain, library
+from rewardsmith.models.backends.cpu.library import LANES, c_struct, is_float_array, library
 from rewardsmith.models.backends.packed.network import Network
 from rewardsmith.models.layers import Forward, decoder_of
 
@@ -38,7 +38,7 @@ def _forward(
     weights = first, second = experts.gate_up_proj, experts.down_proj
     # Under an adapter a weight is computed, and its gradient must go through autograd.
     if not all(
-        type(w) is nn.Parameter and is_plain(w) and w.shape[-1] % LANES == 0 for w in weights
+        type(w) is nn.Parameter and is_float_array(w) and w.shape[-1] % LANES == 0 for w in weights
     ):
         return own(x, chosen, shares)
     x, chosen, shares = x.float().contiguous(), chosen.long().contiguous(), shares.float()
@@ -85,19 +85,19 @@ class _EachExpert(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (chosen, x, shares, *products), (first, second) = context.saved_tensors, context.weights
-        of_x, of_shares = torch.zeros_like(x), shares.new_empty(shares.numel())
+        grad_x, grad_shares = torch.zeros_like(x), shares.new_empty(shares.numel())
         for weight in (w for w in (first, second) if w.requires_grad and w.grad is None):
             weight.grad = torch.zeros_like(weight)
         for (expert, places, tokens), saved in zip(_groups(chosen), products, strict=True):
-            slope, share = gradients[0].index_select(0, tokens), shares.take(places)[:, None]
+            grad_out, share = gradients[0].index_select(0, tokens), shares.take(places)[:, None]
             with torch.enable_grad():
                 gated = context.gate(product := saved.detach().requires_grad_())
-            of_gated = slope @ second[expert]
-            of_shares[places] = torch.linalg.vecdot(of_gated, gated)
-            (of_product,) = torch.autograd.grad(gated, product, of_gated.mul_(share))
-            of_x.index_add_(0, tokens, of_product @ first[expert])
+            grad_gated = grad_out @ second[expert]
+            grad_shares[places] = torch.linalg.vecdot(grad_gated, gated)
+            (grad_product,) = torch.autograd.grad(gated, product, grad_gated.mul_(share))
+            grad_x.index_add_(0, tokens, grad_product @ first[expert])
             if second.requires_grad:
-                second.grad[expert].addmm_(slope.T, gated * share)
+                second.grad[expert].addmm_(grad_out.T, gated * share)
             if first.requires_grad:
-                first.grad[expert].addmm_(of_product.T, x.index_select(0, tokens))
-        return None, None, of_x, of_shares.view(shares.shape), None, None
+                first.grad[expert].addmm_(grad_product.T, x.index_select(0, tokens))
+        return None, None, grad_x, grad_shares.view(shares.shape), None, None

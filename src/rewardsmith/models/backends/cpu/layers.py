@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rewardsmith.models.backends.cpu.library import PANEL, c_struct, is_plain
+from rewardsmith.models.backends.cpu.library import PANEL, c_struct, is_float_array
 from rewardsmith.models.backends.packed.recognition import is_rms_norm
 from rewardsmith.models.backends.packed.weights import is_mergeable, merged_weight
 from rewardsmith.models.layers import Forward, is_ordinary_linear
@@ -21,7 +21,7 @@ def can_multiply(layer: Any, dtype: torch.dtype) -> bool:
         return False
     weight = layer.weight
     if dtype == torch.float32:
-        return len(weight) >= _TILE and is_plain(weight)
+        return len(weight) >= _TILE and is_float_array(weight)
     is_readable = (
         weight.dtype in (torch.float32, dtype) and weight.is_cpu and weight.is_contiguous()
     )
@@ -77,12 +77,12 @@ def fused_norms(kernels: CDLL, model: nn.Module) -> dict[Any, Forward]:
     return {
         norm: functools.partial(_norm_forward, kernels, norm)
         for norm in norms
-        if is_plain(norm.weight)
+        if is_float_array(norm.weight)
     }
 
 
 def _norm_forward(kernels: CDLL, norm: Any, hidden_states: Tensor) -> Any:
-    if not is_plain(x := hidden_states) or x.shape[-1:] != norm.weight.shape:
+    if not is_float_array(x := hidden_states) or x.shape[-1:] != norm.weight.shape:
         return type(norm).forward(norm, x)
     return _Norm.apply(kernels, norm.variance_epsilon, x, norm.weight)  # type: ignore[no-untyped-call]
 
@@ -102,9 +102,9 @@ class _Norm(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (x, gain), slope = context.saved_tensors, gradients[0].contiguous()
+        (x, gain), grad_out = context.saved_tensors, gradients[0].contiguous()
         rows, size, threads = _sizes(x)
-        of_x, of_gain = torch.empty_like(x), gain.new_zeros(threads, size)
-        addresses = (tensor.data_ptr() for tensor in (x, gain, slope, of_x, of_gain))
+        grad_x, grad_gain = torch.empty_like(x), gain.new_zeros(threads, size)
+        addresses = (tensor.data_ptr() for tensor in (x, gain, grad_out, grad_x, grad_gain))
         context.kernels.norm_gradient(*addresses, context.epsilon, rows, size, threads)
-        return None, None, of_x, of_gain.sum(0)
+        return None, None, grad_x, grad_gain.sum(0)

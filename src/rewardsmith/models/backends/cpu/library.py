@@ -88,6 +88,6 @@ def c_struct(
     return struct.pack(layout, *addresses, *sizes, *scalars)
 
 
-def is_plain(tensor: Tensor) -> bool:
+def is_float_array(tensor: Tensor) -> bool:
     """Whether the C can read it as an array of floats."""
     return tensor.dtype == torch.float32 and tensor.is_cpu and tensor.is_contiguous()

@@ -9,13 +9,15 @@ from rewardsmith.models.backends.cpu.library import LANES, c_struct
 from rewardsmith.models.backends.packed.attention import Layer
 from rewardsmith.models.backends.packed.blocks import Batch
 from rewardsmith.models.backends.packed.cache import KVCache
-from rewardsmith.models.backends.packed.paged import Inputs, PagedLayout
+from rewardsmith.models.backends.packed.paged import PagedLayout, PassInputs
 
 _MOST_TOKENS = 8  # as in the C
 
 
 class KernelLayout(PagedLayout):
-    def __init__(self, kernels: CDLL, cache: KVCache, inputs: Inputs, batch: Batch | None) -> None:
+    def __init__(
+        self, kernels: CDLL, cache: KVCache, inputs: PassInputs, batch: Batch | None
+    ) -> None:
         super().__init__(cache, inputs, batch)
         self._kernels, tokens = kernels, torch.arange(len(self.slots))
         rows = torch.repeat_interleave(torch.tensor(self.counts)) if batch else tokens

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rewardsmith.models.backends.cpu.library import LANES, c_struct, is_plain, library
+from rewardsmith.models.backends.cpu.library import LANES, c_struct, is_float_array, library
 from rewardsmith.models.backends.packed.mixers import Convolution, DeltaRule, Scan
 from rewardsmith.models.backends.packed.recurrent import (
     StepRecurrence,
@@ -122,7 +122,7 @@ def _delta_rule(
     kernels: CDLL, segments: Tensor, states: Tensor, inputs: Sequence[Tensor]
 ) -> Tensor:
     """Writes each segment's final state into `states`."""
-    assert is_plain(states)
+    assert is_float_array(states)
     output: Tensor = _DeltaRule.apply(kernels, segments, *_floats(inputs), states)  # type: ignore[no-untyped-call]
     return output.to(inputs[0].dtype)
 
@@ -143,10 +143,10 @@ class _DeltaRule(torch.autograd.Function):
         saved = context.saved_tensors
         segments, _, key, value, decay, rate, states, _, _ = saved
         tokens, key_heads, size = key.shape
-        of_vectors = key.new_empty(2, tokens, key_heads, value.shape[1] // key_heads, size)
+        grad_vectors = key.new_empty(2, tokens, key_heads, value.shape[1] // key_heads, size)
         results = [torch.empty_like(tensor) for tensor in (value, decay, rate)]
         marks = torch.get_num_threads(), tokens // _MARK_EVERY + len(segments)
         work = torch.zeros_like(states), states.new_empty(*marks, *states.shape[2:])
-        tensors = [*_floats(gradients), *of_vectors, *results, *work]
+        tensors = [*_floats(gradients), *grad_vectors, *results, *work]
         context.kernels.delta_rule_gradient(_arguments(saved, context.sizes), c_struct(tensors))
-        return None, None, *of_vectors.sum(3), *results, None
+        return None, None, *grad_vectors.sum(3), *results, None

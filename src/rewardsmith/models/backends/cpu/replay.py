@@ -22,7 +22,7 @@ from rewardsmith.models.layers import Forward, replaced
 
 
 @dataclass(frozen=True)
-class Rows:
+class TableRows:
     """Where in a table each token of a pass is."""
 
     rows: Tensor  # ~n for the nth token that has no row
@@ -41,7 +41,7 @@ class Activations:
     """A layer's saved outputs for some tokens."""
 
     table: Tensor  # [rows, width], whose rows need not follow each other in memory
-    where: Rows
+    where: TableRows
 
     def gathered(self, like: Tensor) -> Tensor:
         """One row for each of `like`. Those of missing tokens mean nothing."""
@@ -110,8 +110,8 @@ class _ReplayedBlock(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (x,), slope = context.saved_tensors, gradients[0]
-        x = context.source.gathered(like=slope).to(slope.dtype) if x is None else x.detach()
+        (x,), grad_out = context.saved_tensors, gradients[0]
+        x = context.source.gathered(like=grad_out).to(grad_out.dtype) if x is None else x.detach()
         x.requires_grad_()
         with torch.enable_grad():
             torch.autograd.backward(context.again(x), gradients)
@@ -131,13 +131,13 @@ class _ReplayedProduct(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (x,), weight = context.saved_tensors, context.linear.weight
-        slope = gradients[0].flatten(0, -2)
+        grad_out = gradients[0].flatten(0, -2)
         *_, wants_weight, wants_bias, wants_x = context.needs_input_grad
         if wants_weight:
-            add_product(weight, slope.T, x.flatten(0, -2).to(slope.dtype))
-        of_bias = slope.sum(0, dtype=torch.float32) if wants_bias else None
-        of_x = (slope @ weight.to(slope.dtype)).view(x.shape) if wants_x else None
-        return None, None, None, of_bias, of_x
+            add_product(weight, grad_out.T, x.flatten(0, -2).to(grad_out.dtype))
+        grad_bias = grad_out.sum(0, dtype=torch.float32) if wants_bias else None
+        grad_x = (grad_out @ weight.to(grad_out.dtype)).view(x.shape) if wants_x else None
+        return None, None, None, grad_bias, grad_x
 
 
 def _fused_mlp(
@@ -166,28 +166,30 @@ class _ReplayedMlp(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        slope, (gate, up, down) = gradients[0][0], (m.weight for m in context.linears)
-        x, dtype = context.saved_tensors[0][0].to(slope.dtype), slope.dtype
+        grad_out, (gate, up, down) = gradients[0][0], (m.weight for m in context.linears)
+        x, dtype = context.saved_tensors[0][0].to(grad_out.dtype), grad_out.dtype
         computed = [
             saved.computed(m, x)
             for saved, m in zip(context.saved, context.linears[:2], strict=True)
         ]
-        of_gated = slope @ down.to(dtype)
-        gated, of_gate, of_up = _through_gating(context.kernels, context.saved, computed, of_gated)
-        add_product(down, slope.T, gated)
-        add_product(gate, of_gate.T, x)
-        add_product(up, of_up.T, x)
-        return None, None, None, (of_gate @ gate.to(dtype)).addmm_(of_up, up.to(dtype))[None]
+        grad_gated = grad_out @ down.to(dtype)
+        gated, grad_gate, grad_up = _through_gating(
+            context.kernels, context.saved, computed, grad_gated
+        )
+        add_product(down, grad_out.T, gated)
+        add_product(gate, grad_gate.T, x)
+        add_product(up, grad_up.T, x)
+        return None, None, None, (grad_gate @ gate.to(dtype)).addmm_(grad_up, up.to(dtype))[None]
 
 
 def _through_gating(
-    kernels: CDLL, saved: list[Activations], computed: list[Tensor], slope: Tensor
+    kernels: CDLL, saved: list[Activations], computed: list[Tensor], grad_out: Tensor
 ) -> tuple[Tensor, ...]:
-    """silu(gate) * up, and the gradients by `gate` and `up`, given `slope`, the gradient by it."""
+    """silu(gate) * up, and the gradients w.r.t. `gate` and `up`, given the one w.r.t. that."""
     gate, up = saved
-    flow = slope.to(gate.table.dtype).contiguous()
-    results = flow, torch.empty_like(flow), torch.empty_like(flow)
+    inout = grad_out.to(gate.table.dtype).contiguous()
+    results = inout, torch.empty_like(inout), torch.empty_like(inout)
     tensors = gate.table, up.table, *computed, gate.where.rows, *results
-    sizes = gate.table.stride(0), *flow.shape, flow.dtype == torch.bfloat16
+    sizes = gate.table.stride(0), *inout.shape, inout.dtype == torch.bfloat16
     kernels.gating_gradient(c_struct(tensors, sizes), torch.get_num_threads())
     return results

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from rewardsmith.core.records import TokenIds
 from rewardsmith.models.backends.cpu.replay import (
     Activations,
-    Rows,
+    TableRows,
     is_self_contained,
     replayed_block,
 )
@@ -142,9 +142,11 @@ class Tape:
         )
 
     def _has_output(self, block: nn.Module) -> bool:
+        """Whether the forward pass can look this block's output up."""
         return block not in self._dependent and self._outputs.is_whole(block)
 
     def _find(self, sequence: TokenIds) -> list[int] | None:
+        """The slot of each token, or None if one is not on the tape."""
         slots = [_ROOT]
         for token in sequence:
             if (slot := self._slots.get((slots[-1], token))) is None:
@@ -201,7 +203,7 @@ class _Table:
         return self._written[layer] == self._span.stop > 0
 
     def saved(self, slots: Sequence[int]) -> dict[Any, Activations]:
-        rows = Rows.of([self.rows[slot] for slot in slots])
+        rows = TableRows.of([self.rows[slot] for slot in slots])
         return {
             m: Activations(table, rows) for m, table in self.columns.items() if self.is_whole(m)
         }

@@ -43,15 +43,15 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (query, key, value), slope = context.saved_tensors, gradients[0].contiguous()
+        (query, key, value), grad_out = context.saved_tensors, gradients[0].contiguous()
         results = torch.empty_like(query), torch.zeros_like(key), torch.zeros_like(value)
         kernels, layer, paths = context.arguments
-        _call(kernels, layer, paths, [query, key, value, slope, None, *results])
+        _call(kernels, layer, paths, [query, key, value, grad_out, None, *results])
         return None, None, None, *results
 
 
 def _call(kernels: CDLL, layer: Layer, paths: Paths, tensors: list[Any]) -> None:
-    """`tensors` are those of `Tree` in the C, from `query` to `of_value`."""
+    """`tensors` are those of `Tree` in the C, from `query` to `grad_value`."""
     (query, key, *_), threads = tensors, torch.get_num_threads()
     heads, size = key.shape[2:]
     room = (max(paths.lengths) + _BAND) * (4 * size + 2 * _QUERIES) + 5 * _QUERIES * size

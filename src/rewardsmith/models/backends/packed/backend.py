@@ -104,6 +104,7 @@ class PackedBackend:
         return Runner(self.network, self.resident)
 
     def _reader(self) -> Runner | None:
+        """The runner whose prefix cache can serve a pass, which it cannot with a gradient."""
         return None if torch.is_grad_enabled() else self.runner
 
     def _tree_layout(self, packing: Packing) -> TreeLayout:
@@ -117,13 +118,15 @@ class PackedBackend:
         return nullcontext()
 
     def _saved_logits(self, rollouts: Sequence[Written]) -> SavedLogits | None:
+        """The responses' logits, if sampling kept them."""
         return None
 
     def _cached_linears(self) -> AbstractContextManager[None]:
+        """Within this, linear layers read that runner's copies of the weights, if it serves."""
         return reader.replacing() if (reader := self._reader()) else nullcontext()
 
     def _predictions(self, rollouts: Sequence[Written]) -> tuple[Tensor, Tensor, Tensor]:
-        """The last layer's output, the row of it that predicts each response token, and those."""
+        """The last layer's output, the row of it that predicts each target, and the targets."""
         hidden, paths = self._states([model_input(rollout) for rollout in rollouts])
         starts = [len(path) - len(r.token_ids) for path, r in zip(paths, rollouts, strict=True)]
         rows = [row for path, start in zip(paths, starts, strict=True) for row in path[start:]]

@@ -16,7 +16,7 @@ Column = str | tuple[str, int]  # a name, or "keys" or "values" and a layer
 
 HIDDEN = "hidden"  # the last layer's output, which logits and value heads read
 
-_SIMILAR_SIZE = 0.9
+_SIMILAR_SIZE = 0.9  # of the size wanted, from which the last cache's size will do
 _LEAST_SAVED = 32  # recurrent states, where the memory allows
 
 
@@ -39,7 +39,7 @@ class Shapes:
         return sum(state.nbytes for state in self.states.values())
 
 
-class Probe:
+class ShapeProbe:
     """The layout of a pass that computes no attention, and only notes the shapes."""
 
     is_decoding = False
@@ -67,7 +67,11 @@ class Probe:
 
 
 class KVCache:
-    """Columns are [slots, ...] and states [seats, ...]. It grows as far as the memory allows."""
+    """It grows as far as the memory allows.
+
+    `columns` are [slots, ...], with a slot for each token. `states` are [seats, ...], with a seat
+    for each sequence's recurrent state.
+    """
 
     def __init__(self, shapes: Shapes, hardware: Hardware) -> None:
         self.shapes, self._hardware = shapes, hardware
@@ -142,9 +146,9 @@ def _stacked(shapes: Mapping[Column, Tensor], count: int) -> dict[Column, Tensor
 def allocate(
     shapes: Mapping[Column, Tensor], hardware: Hardware, purpose: str
 ) -> dict[Column, Tensor]:
-    """Empty tensors like these, in one piece of memory that is lent for the purpose."""
+    """Empty tensors like these, in one allocation from the purpose's own pool."""
     sizes = [-(-like.nbytes // 256) * 256 for like in shapes.values()]  # aligned for any kernel
-    with hardware.lent(purpose):
+    with hardware.own_pool(purpose):
         memory = torch.empty(sum(sizes), dtype=torch.uint8, device=hardware.device)
     return {
         name: part[: like.nbytes].view(like.dtype).view(like.shape)

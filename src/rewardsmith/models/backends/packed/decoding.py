@@ -14,11 +14,11 @@ from torch.nn.functional import pad
 from rewardsmith.core.media_tokens import has_media
 from rewardsmith.core.records import TokenIds
 from rewardsmith.models.backends.packed.blocks import Batch, Row
-from rewardsmith.models.backends.packed.cache import HIDDEN, KVCache, Probe, Shapes
+from rewardsmith.models.backends.packed.cache import HIDDEN, KVCache, ShapeProbe, Shapes
 from rewardsmith.models.backends.packed.fusion import fused_operations
 from rewardsmith.models.backends.packed.graphs import Graphs, graph_shape
 from rewardsmith.models.backends.packed.network import Network
-from rewardsmith.models.backends.packed.paged import Inputs, PagedLayout
+from rewardsmith.models.backends.packed.paged import PagedLayout, PassInputs
 from rewardsmith.models.backends.packed.saved_states import RecurrentScheduler
 from rewardsmith.models.backends.packed.scheduler import Scheduler
 from rewardsmith.models.backends.packed.weights import copied_linears
@@ -29,16 +29,18 @@ from rewardsmith.models.towers import Splice
 
 
 class Executor(Protocol):
+    """What `decode` needs of a `Runner`."""
+
     def run(self, batch: Batch) -> None: ...
 
     def draw(self, rows: Sequence[Row], ahead: Batch, draws: Draws) -> None:
-        """Draw for these rows, and again after each step of `ahead`. This is the only wait."""
+        """Draw for these rows, and again after each step of `ahead`. Only this synchronises."""
 
     def finish(self, row: Row) -> None: ...
 
 
 def decode(scheduler: Scheduler, executor: Executor, draws: Draws, steps: int) -> None:
-    """Draw until every request is finished, `steps` tokens for each wait for the device."""
+    """Draw until every request is finished, `steps` tokens between synchronisations."""
     while scheduler.waiting or scheduler.running:
         for batch in scheduler.schedule():
             executor.run(batch)
@@ -59,7 +61,7 @@ class Resident:
 
 
 class Runner:
-    """Computes without gradient, and nothing twice. It is valid until the weights change."""
+    """Samples and reads over one KV cache, without gradient. Valid until the weights change."""
 
     def __init__(self, network: Network, resident: Resident) -> None:
         self._network, self._hardware, self._resident = network, network.hardware, resident
@@ -85,7 +87,7 @@ class Runner:
     def generate(self, draws: Draws) -> None:
         limits = [request.max_new_tokens for request in draws.requests]
         with self._scheduling(draws.prompts, limits) as scheduler:
-            decode(scheduler, self, draws, self._hardware.steps_per_wait)
+            decode(scheduler, self, draws, self._hardware.steps_per_sync)
 
     def states(self, sequences: Sequence[TokenIds]) -> tuple[Tensor, list[list[int]]]:
         """The last layer's output, and the place in it of each token of each sequence."""
@@ -117,9 +119,9 @@ class Runner:
         tokens, count = self._tokens(batch, is_shifted=not splice), len(batch.slots)
         if len(batch.writes) == len(batch.rows) and not splice:
             tables = self._tables(batch.rows, is_step=True)
-            self._step(Inputs(self._padded(tokens, len(tables)), tables))
+            self._step(PassInputs(self._padded(tokens, len(tables)), tables))
         else:
-            inputs = Inputs(self._padded(tokens, count), self._tables(batch.rows))
+            inputs = PassInputs(self._padded(tokens, count), self._tables(batch.rows))
             self._network.usage["computed"] += count
             self._forward(self._layout(inputs, batch), splice)
 
@@ -140,15 +142,16 @@ class Runner:
                 tokens[0, : len(rows)] = drawn
                 # A row that has drawn a stop token becomes filler.
                 tokens[:, : len(rows)] *= drawing.going
-                self._step(Inputs(tokens, tables))
+                self._step(PassInputs(tokens, tables))
                 drawn = drawing.draw(self._logits(tokens[2, : len(rows)]))
         drawing.record()
 
     def finish(self, row: Row) -> None:
+        """Called when a request ends in this row, while the row still holds its blocks."""
         if (mixture := self._network.mixture).is_recording:
             mixture.record(tuple(row.tokens), self.cache.kept(row))
 
-    def _layout(self, inputs: Inputs, batch: Batch | None) -> PagedLayout:
+    def _layout(self, inputs: PassInputs, batch: Batch | None) -> PagedLayout:
         return PagedLayout(self.cache, inputs, batch)
 
     def _fast_layers(self) -> dict[Any, Forward]:
@@ -177,19 +180,19 @@ class Runner:
                 cache.saved.clear()
                 raise
 
-    def _probe(self) -> Probe:
-        probe = Probe(self._hardware, tokens=2)
+    def _probe(self) -> ShapeProbe:
+        probe = ShapeProbe(self._hardware, tokens=2)
         probe.keep(HIDDEN, self._network.hidden([0, 0], [0, 1], probe).to(self._hardware.dtype))
         return probe
 
-    def _step(self, inputs: Inputs) -> None:
+    def _step(self, inputs: PassInputs) -> None:
         self._network.usage["computed"] += len(inputs.tables)
         if self._graphs:
             self._graphs.run(self._fused_step, inputs)
         else:
             self._forward(self._layout(inputs, None))
 
-    def _fused_step(self, inputs: Inputs) -> None:
+    def _fused_step(self, inputs: PassInputs) -> None:
         # A graph would go on reading a cast weight after autocast had freed it.
         with self._hardware.autocast(caches=False), fused_operations(self._network.model):
             self._forward(self._layout(inputs, None))
@@ -198,7 +201,7 @@ class Runner:
         layout.keep(HIDDEN, self._network.hidden(layout.token_ids, layout.rotary, layout, splice))
 
     def _tokens(self, batch: Batch, *, is_shifted: bool = True) -> Tensor:
-        """As `Inputs` has them. Under M-RoPE, media shifts the positions of all that follows it."""
+        """For `PassInputs.tokens`. Under M-RoPE, media shifts the positions that follow it."""
         rows = [row for row, n in zip(batch.rows, batch.counts, strict=True) for _ in range(n)]
         seats = [row.seat for row in rows]
         tokens = torch.tensor(

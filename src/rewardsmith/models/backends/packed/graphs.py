@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rewardsmith.core.errors import describe
-from rewardsmith.models.backends.packed.paged import Inputs
+from rewardsmith.models.backends.packed.paged import PassInputs
 from rewardsmith.models.hardware import free_for_driver, side_stream
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Graphs:
     def __init__(self) -> None:
         self.can_capture = True  # until a capture fails
         self._addresses: list[tuple[int, torch.Size]] = []
-        self._graphs: dict[torch.Size, tuple[Inputs, Any]] = {}
+        self._graphs: dict[torch.Size, tuple[PassInputs, Any]] = {}
         self._warm: set[torch.Size] = set()
 
     def bind(self, tensors: Iterable[Tensor]) -> None:
@@ -36,11 +36,11 @@ class Graphs:
         if (addresses := [(t.data_ptr(), t.shape) for t in tensors]) != self._addresses:
             self._addresses, self._graphs, self._warm = addresses, {}, set()
 
-    def run(self, step: Callable[[Inputs], None], inputs: Inputs) -> None:
+    def run(self, step: Callable[[PassInputs], None], inputs: PassInputs) -> None:
         shape = inputs.tables.shape
         # A shape's first step runs as usual, which loads and compiles its kernels.
         if shape in self._warm and shape not in self._graphs and self.can_capture:
-            self._capture(step, Inputs(*(tensor.clone() for tensor in inputs)))
+            self._capture(step, PassInputs(*(tensor.clone() for tensor in inputs)))
         self._warm.add(shape)
         if shape not in self._graphs:
             step(inputs)
@@ -50,7 +50,7 @@ class Graphs:
             buffer.copy_(tensor)
         graph.replay()
 
-    def _capture(self, step: Callable[[Inputs], None], buffers: Inputs) -> None:
+    def _capture(self, step: Callable[[PassInputs], None], buffers: PassInputs) -> None:
         pool = next((graph.pool() for _, graph in self._graphs.values()), None)
         try:
             graph = capture(lambda: step(buffers), buffers.tables.device, pool)

@@ -65,8 +65,7 @@ def head_logprobs(
     `rows` and `targets` are on the host, so that sorting them does not wait for a GPU.
     """
     needed, rows = rows.unique(return_inverse=True)
-    slices = _Slices(weight, rows, targets, temperature)
-    slices.suppressed = suppressed
+    slices = _Slices(weight, rows, targets, temperature, suppressed)
     if saved:
         by_row = torch.empty_like(needed).index_copy_(0, rows, saved.rows)
         slices.saved, slices.kept = SavedLogits(saved.table, by_row), 0
@@ -79,10 +78,16 @@ def head_logprobs(
 class _Slices:
     """Works through the vocabulary a slice at a time, so no tensor holds a batch's logits."""
 
-    def __init__(self, weight: Tensor, rows: Tensor, targets: Tensor, temperature: float) -> None:
-        self.weight, self.temperature = weight, temperature
+    def __init__(
+        self,
+        weight: Tensor,
+        rows: Tensor,
+        targets: Tensor,
+        temperature: float,
+        suppressed: Sequence[int],
+    ) -> None:
+        self.weight, self.temperature, self.suppressed = weight, temperature, suppressed
         self.saved: SavedLogits | None = None  # with a row for each of the hidden states
-        self.suppressed: Sequence[int] = ()
         count = int(rows.max()) + 1
         size = slice_size(count, weight.device)
         self.spans = [slice(start, start + size) for start in range(0, len(weight), size)]
@@ -126,22 +131,24 @@ class _HeadLogprobs(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (hidden, top, total), slices = context.saved_tensors, context.slices
-        by_chosen, weight = gradients[0] / slices.temperature, slices.weight
-        by_total = torch.zeros_like(total).index_add_(0, slices.rows, -by_chosen[:, None])
-        scales = by_total * (top - total).exp()
-        of_hidden = torch.zeros_like(hidden, dtype=torch.float32)
+        grad_chosen, weight = gradients[0] / slices.temperature, slices.weight
+        grad_total = torch.zeros_like(total).index_add_(0, slices.rows, -grad_chosen[:, None])
+        scales = grad_total * (top - total).exp()
+        grad_hidden = torch.zeros_like(hidden, dtype=torch.float32)
         for number, span in enumerate(slices.spans):
-            if (slope := context.kept.pop(number, None)) is None:
-                slope = slices.logits(hidden, span).sub_(top[number]).exp_()
-            # The gradient of a log-prob by the logits is its token's one-hot, less the softmax.
-            slope.mul_(scales[number])
-            slope.view(-1).index_add_(0, slices.places[number], by_chosen[slices.members[number]])
-            slope = slope.to(hidden.dtype)
-            _add_into(of_hidden, slope, weight[span].to(hidden.dtype))
+            if (grad_logits := context.kept.pop(number, None)) is None:
+                grad_logits = slices.logits(hidden, span).sub_(top[number]).exp_()
+            # The gradient of a log-prob w.r.t. the logits is its token's one-hot, less the softmax.
+            grad_logits.mul_(scales[number])
+            grad_logits.view(-1).index_add_(
+                0, slices.places[number], grad_chosen[slices.members[number]]
+            )
+            grad_logits = grad_logits.to(hidden.dtype)
+            _add_into(grad_hidden, grad_logits, weight[span].to(hidden.dtype))
             if weight.requires_grad:
-                add_product(weight, slope.T, hidden, span)
+                add_product(weight, grad_logits.T, hidden, span)
         slices.saved = None  # the other weights' gradients take its memory
-        return of_hidden, None, None
+        return grad_hidden, None, None
 
 
 def add_product(weight: Tensor, left: Tensor, right: Tensor, rows: slice | None = None) -> None:

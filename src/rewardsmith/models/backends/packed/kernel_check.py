@@ -38,7 +38,7 @@ class _Kind:
 
 
 def works(name: str, kernel: Kernel, layer: Layer, query: Tensor, values: Tensor) -> bool:
-    """For a layer with these queries and values. If not, there is one notice under `name`."""
+    """Whether the kernel is right for inputs like these. If not, one warning gives its `name`."""
     kind = _Kind(
         scale=layer.scale,
         softcap=layer.softcap,
@@ -88,6 +88,6 @@ def _results(
     # These hooks hide the call from gradient checkpointing, which would expect it again.
     with torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach):
         output = kernel(layer, Paths(_PATHS, counts, device), *states)
-    slope = noise(output.shape).to(output)
-    gradients = torch.autograd.grad(output, states, slope) if output.requires_grad else ()
+    grad_out = noise(output.shape).to(output)
+    gradients = torch.autograd.grad(output, states, grad_out) if output.requires_grad else ()
     return [tensor.detach().to(_HOST, torch.float32) for tensor in (output, *gradients)]

@@ -1,4 +1,4 @@
-"""The two halves of a transformers model, called as the packed backend needs them."""
+"""A transformers model's decoder and head, called as the packed backend needs them."""
 
 import functools
 from collections import Counter
@@ -45,6 +45,7 @@ class Network:
         layout: Layout,
         splice: Splice | None = None,
     ) -> Tensor:
+        """[tokens, width]: the last layer's output for one packed row."""
         device = self.hardware.device
         ids, places = (torch.as_tensor(row, device=device)[None] for row in (token_ids, positions))
         text = nullcontext({"input_ids": ids, "position_ids": places})

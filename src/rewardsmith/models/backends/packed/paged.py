@@ -20,7 +20,7 @@ from rewardsmith.models.backends.packed.tree import attend_paths
 _GATHERED = 2**26  # numbers that the fallback gathers at once
 
 
-class Inputs(NamedTuple):
+class PassInputs(NamedTuple):
     """What a pass reads on the device."""
 
     tokens: Tensor  # [5, tokens]: id, position, slot, the seat of its row, and rotary position
@@ -30,7 +30,7 @@ class Inputs(NamedTuple):
 class PagedLayout:
     """Without a `batch` each row has one token, and nothing is read from the host."""
 
-    def __init__(self, cache: KVCache, inputs: Inputs, batch: Batch | None = None) -> None:
+    def __init__(self, cache: KVCache, inputs: PassInputs, batch: Batch | None = None) -> None:
         self.cache, self.batch, self.tables = cache, batch, inputs.tables
         self.token_ids, self.positions, self.slots, self.seats, self.rotary = inputs.tokens
         self.is_decoding, self.counts = not batch, batch.counts if batch else [1] * len(self.slots)

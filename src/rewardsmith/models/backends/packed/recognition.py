@@ -157,6 +157,5 @@ def _with_children(module: nn.Module, children: Mapping[str, Any]) -> Callable[.
 
 def _numbers(*shape: int) -> Tensor:
     """Large and small, so that a clamp or a cap shows."""
-    return (
-        4 * torch.randn(shape, generator=generator_of(0), dtype=torch.float32, device="cpu")
-    ) ** 3
+    normal = torch.randn(shape, generator=generator_of(0), dtype=torch.float32, device="cpu")
+    return (4 * normal) ** 3

@@ -71,6 +71,7 @@ class Scheduler:
             self._release(self.running.pop(0))
 
     def _extend(self, ahead: Callable[[Row], int]) -> Batch:
+        """The running rows' next step. While blocks are short, the newest row is preempted."""
         batch, index = Batch(), 0
         while index < len(self.running):
             row = self.running[index]
@@ -87,6 +88,7 @@ class Scheduler:
             yield batch
 
     def _admit(self) -> Batch | None:
+        """One prefill of waiting rows, or None if none fits."""
         batch, before = Batch(), len(self.running)
         room = self._seats - sum(len(row.requests) for row in self.running)
         while self.waiting and self._fits(self.waiting[0], room, batch):

@@ -4,11 +4,11 @@
 
 /* Of gated = silu(gate) * up, whose inputs lie at `slots` of tables with rows `stride` apart, or
    for a negative slot in row ~slot of `computed_gate` and `computed_up`.
-   `flow` comes with the gradient by `gated`, and leaves with `gated` itself. */
+   `inout` comes with the gradient w.r.t. `gated`, and leaves with `gated` itself. */
 typedef struct {
     const char *gate, *up, *computed_gate, *computed_up;
     const long *slots;
-    char *flow, *of_gate, *of_up;
+    char *inout, *grad_gate, *grad_up;
     long stride, rows, size, half;
 } Gating;
 
@@ -17,14 +17,14 @@ INLINE void gating_gradient_row(const Gating *g, long row, int half) {
     long from = slot < 0 ? ~slot * size : slot * g->stride;
     const char *gates = slot < 0 ? g->computed_gate : g->gate;
     const char *ups = slot < 0 ? g->computed_up : g->up;
-    char *flow = g->flow, *of_gate = g->of_gate, *of_up = g->of_up;
+    char *inout = g->inout, *grad_gate = g->grad_gate, *grad_up = g->grad_up;
 #pragma omp simd
     for (long i = 0; i < size; i++) {
         float gate = get(gates, from + i, half), up = get(ups, from + i, half);
-        float slope = get(flow, to + i, half), open = 1 / (1 + expf(-gate));
-        put(flow, to + i, gate * open * up, half);
-        put(of_up, to + i, slope * gate * open, half);
-        put(of_gate, to + i, slope * up * open * (1 + gate * (1 - open)), half);
+        float grad = get(inout, to + i, half), open = 1 / (1 + expf(-gate));
+        put(inout, to + i, gate * open * up, half);
+        put(grad_up, to + i, grad * gate * open, half);
+        put(grad_gate, to + i, grad * up * open * (1 + gate * (1 - open)), half);
     }
 }
 

@@ -45,10 +45,10 @@ void norm(const float *x, const float *gain, float *out, float epsilon, long row
     normalize_rows(x, gain, epsilon, rows, size, out);
 }
 
-void norm_gradient(const float *x, const float *gain, const float *slope, float *of_x,
-                   float *of_gain, float epsilon, long rows, long size, long threads) {
+void norm_gradient(const float *x, const float *gain, const float *grad_out, float *grad_x,
+                   float *grad_gain, float epsilon, long rows, long size, long threads) {
 #pragma omp parallel num_threads(threads)
-    norm_gradient_rows(x, gain, epsilon, slope, rows, size, of_x, of_gain);
+    norm_gradient_rows(x, gain, epsilon, grad_out, rows, size, grad_x, grad_gain);
 }
 
 void gating_gradient(const Gating *gating, long threads) {

@@ -24,20 +24,20 @@ static void normalize_rows(const float *x, const float *gain, float epsilon, lon
     for (long r = 0; r < rows; r++) normalize(x + r * size, gain, epsilon, size, out + r * size);
 }
 
-/* `slope` is the gradient by the norm's output. `of_gain` has a row of zeros for each thread. */
-static void norm_gradient_rows(const float *x, const float *gain, float epsilon, const float *slope,
-                               long rows, long size, float *restrict of_x,
-                               float *restrict of_gain) {
-    of_gain += omp_get_thread_num() * size;
+/* `grad_gain` has a row of zeros for each thread. */
+static void norm_gradient_rows(const float *x, const float *gain, float epsilon,
+                               const float *grad_out, long rows, long size, float *restrict grad_x,
+                               float *restrict grad_gain) {
+    grad_gain += omp_get_thread_num() * size;
 #pragma omp for
     for (long start = 0; start < rows * size; start += size) {
         float scale = inverse_root_mean_square(x + start, epsilon, size), along = 0;
 #pragma omp simd reduction(+ : along)
-        for (long i = 0; i < size; i++) along += slope[start + i] * gain[i] * x[start + i];
+        for (long i = 0; i < size; i++) along += grad_out[start + i] * gain[i] * x[start + i];
         along *= scale * scale / size;
         for (long i = 0; i < size; i++) {
-            of_x[start + i] = scale * (slope[start + i] * gain[i] - x[start + i] * along);
-            of_gain[i] += slope[start + i] * x[start + i] * scale;
+            grad_x[start + i] = scale * (grad_out[start + i] * gain[i] - x[start + i] * along);
+            grad_gain[i] += grad_out[start + i] * x[start + i] * scale;
         }
     }
 }

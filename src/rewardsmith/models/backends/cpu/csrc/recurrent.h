@@ -7,12 +7,12 @@
 #include "common.h"
 
 /* Token t convolves the rows of `table` that `row` lists, from own[t] - width + 1 to own[t].
-   `weight` is [width, channels]. For the gradient, `out` holds the gradient by the output, and the
-   `of_` tensors start as zeros. */
+   `weight` is [width, channels]. For the gradient, `out` holds the gradient w.r.t. the output,
+   and the `grad_` tensors start as zeros. */
 typedef struct {
     const float *table, *weight, *bias;
     const long *row, *own;
-    float *out, *of_table, *of_weight, *of_bias;
+    float *out, *grad_table, *grad_weight, *grad_bias;
     long tokens, channels, width, silu, threads;
 } Convolution;
 
@@ -42,24 +42,24 @@ void convolve_gradient(const Convolution *c) {
 #pragma omp parallel for num_threads(c->threads)
     for (long from = 0; from < c->channels; from += STRIP)
         for (long t = 0, size = MIN(STRIP, c->channels - from); t < c->tokens; t++) {
-            float y[STRIP], slope[STRIP];
-            memcpy(slope, c->out + t * c->channels + from, size * sizeof(float));
+            float y[STRIP], grad_out[STRIP];
+            memcpy(grad_out, c->out + t * c->channels + from, size * sizeof(float));
             if (c->silu) {
                 convolve_strip(c, t, from, size, y);
 #pragma omp simd
                 for (long i = 0; i < size; i++) {
                     float open = 1 / (1 + expf(-y[i]));
-                    slope[i] *= open * (1 + y[i] * (1 - open));
+                    grad_out[i] *= open * (1 + y[i] * (1 - open));
                 }
             }
-            for (long i = 0; i < size; i++) c->of_bias[from + i] += slope[i];
+            for (long i = 0; i < size; i++) c->grad_bias[from + i] += grad_out[i];
             for (long j = 0; j < c->width; j++) {
                 long x = c->row[c->own[t] - c->width + 1 + j] * c->channels + from;
                 long w = j * c->channels + from;
 #pragma omp simd
                 for (long i = 0; i < size; i++) {
-                    c->of_table[x + i] += slope[i] * c->weight[w + i];
-                    c->of_weight[w + i] += slope[i] * c->table[x + i];
+                    c->grad_table[x + i] += grad_out[i] * c->weight[w + i];
+                    c->grad_weight[w + i] += grad_out[i] * c->table[x + i];
                 }
             }
         }
@@ -81,7 +81,7 @@ typedef struct {
     long count, heads, key_heads, key_size, value_size, threads;
 } DeltaRule;
 
-enum { MARK_EVERY = 16 }; /* tokens, so that rounding in the gradient by g does not add up */
+enum { MARK_EVERY = 16 }; /* tokens, so that rounding in the gradient w.r.t. g does not add up */
 
 /* `q` and `k` are for each of `heads`. `states` starts as zeros. `marks` is room for `mark_at`. */
 typedef struct {
@@ -104,10 +104,10 @@ INLINE float unit(const DeltaRule *d, const float *vectors, long t, long head, f
     return factor;
 }
 
-/* From the gradient by `x`, of unit length, to that by the vector that it was made from. */
-INLINE void through_unit(const float *x, float factor, long size, float *slope) {
-    float along = inner(x, slope, size);
-    for (long i = 0; i < size; i++) slope[i] = factor * (slope[i] - along * x[i]);
+/* From the gradient w.r.t. `x`, of unit length, to that w.r.t. the vector that it was made from. */
+INLINE void through_unit(const float *x, float factor, long size, float *grad) {
+    float along = inner(x, grad, size);
+    for (long i = 0; i < size; i++) grad[i] = factor * (grad[i] - along * x[i]);
 }
 
 INLINE float *state_at(const DeltaRule *d, float *states, long index, long head) {
@@ -120,20 +120,20 @@ static void delta_segment(const DeltaRule *d, Segment segment, long head) {
     float *state = state_at(d, d->states, segment.target, head), scale = 1 / sqrtf(rows);
     for (long t = segment.start; t < segment.stop; t++, from = state) {
         long at = t * d->heads + head;
-        float q[rows], k[rows], of_q[size], of_k[size], u[size], decay = expf(d->g[at]);
+        float q[rows], k[rows], read_q[size], read_k[size], u[size], decay = expf(d->g[at]);
         unit(d, d->q, t, head, q), unit(d, d->k, t, head, k);
-        for (long j = 0; j < size; j++) of_q[j] = of_k[j] = 0;
+        for (long j = 0; j < size; j++) read_q[j] = read_k[j] = 0;
         for (long i = 0; i < rows; i++)
 #pragma omp simd
             for (long j = 0; j < size; j++) {
-                of_q[j] += q[i] * from[i * size + j];
-                of_k[j] += k[i] * from[i * size + j];
+                read_q[j] += q[i] * from[i * size + j];
+                read_k[j] += k[i] * from[i * size + j];
             }
         float overlap = inner(q, k, rows);
         for (long j = 0; j < size; j++) {
-            d->error[at * size + j] = d->v[at * size + j] - decay * of_k[j];
+            d->error[at * size + j] = d->v[at * size + j] - decay * read_k[j];
             u[j] = d->beta[at] * d->error[at * size + j];
-            d->out[at * size + j] = scale * (decay * of_q[j] + overlap * u[j]);
+            d->out[at * size + j] = scale * (decay * read_q[j] + overlap * u[j]);
         }
         for (long i = 0; i < rows; i++)
 #pragma omp simd
@@ -148,87 +148,88 @@ void delta_rule(const DeltaRule *d) {
         for (long s = 0; s < d->count; s++) delta_segment(d, d->segments[s], head);
 }
 
-/* Where this thread keeps the gradient by the state before token t of segment s, if it does. */
-INLINE float *mark_at(const DeltaRule *d, const DeltaGradient *of, long s, long t) {
+/* Where this thread keeps the gradient w.r.t. the state before token t of segment s, if it does. */
+INLINE float *mark_at(const DeltaRule *d, const DeltaGradient *grad, long s, long t) {
     long marks = d->segments[d->count - 1].stop / MARK_EVERY + d->count;
     long index = omp_get_thread_num() * marks + t / MARK_EVERY + s;
     if (t % MARK_EVERY && t != d->segments[s].start) return NULL;
-    return of->marks + index * d->key_size * d->value_size;
+    return grad->marks + index * d->key_size * d->value_size;
 }
 
-/* Carries the gradient by the state back through a segment, and adds it to its source's. */
-static void delta_backward(const DeltaRule *d, const DeltaGradient *of, long s, long head) {
+/* Carries the gradient w.r.t. the state back through a segment, and adds it to its source's. */
+static void delta_backward(const DeltaRule *d, const DeltaGradient *grad, long s, long head) {
     Segment segment = d->segments[s];
     long rows = d->key_size, size = d->value_size, n = size / LANES;
-    float *flow = state_at(d, of->states, segment.target, head), scale = 1 / sqrtf(rows);
+    float *grad_state = state_at(d, grad->states, segment.target, head), scale = 1 / sqrtf(rows);
     for (long t = segment.stop - 1; t >= segment.start; t--) {
         long at = t * d->heads + head;
-        const floats *slope = (floats *)of->out + at * n, *error = (floats *)d->error + at * n;
-        floats of_u[n], *of_v = (floats *)of->v + at * n;
+        const floats *grad_out = (floats *)grad->out + at * n, *error = (floats *)d->error + at * n;
+        floats grad_u[n], *grad_v = (floats *)grad->v + at * n;
         float q[rows], k[rows], decay = expf(d->g[at]), beta = d->beta[at];
         unit(d, d->q, t, head, q), unit(d, d->k, t, head, k);
-        memset(of_u, 0, sizeof of_u);
+        memset(grad_u, 0, sizeof grad_u);
         for (long i = 0; i < rows; i++) {
-            floats of_k = {0}, *row = (floats *)flow + i * n;
+            floats grad_k = {0}, *row = (floats *)grad_state + i * n;
             float query = scale * q[i], key = k[i];
             for (long j = 0; j < n; j++) {
-                floats total = row[j] + query * slope[j];
-                of_u[j] += key * total;
-                of_k += total * error[j];
+                floats total = row[j] + query * grad_out[j];
+                grad_u[j] += key * total;
+                grad_k += total * error[j];
             }
-            of->k[at * rows + i] = beta * sum_of(of_k);
+            grad->k[at * rows + i] = beta * sum_of(grad_k);
         }
-        for (long j = 0; j < n; j++) of_v[j] = beta * of_u[j];
+        for (long j = 0; j < n; j++) grad_v[j] = beta * grad_u[j];
         for (long i = 0; i < rows; i++) {
-            floats *row = (floats *)flow + i * n;
+            floats *row = (floats *)grad_state + i * n;
             float query = decay * scale * q[i], key = decay * k[i];
-            for (long j = 0; j < n; j++) row[j] = decay * row[j] + query * slope[j] - key * of_v[j];
+            for (long j = 0; j < n; j++)
+                row[j] = decay * row[j] + query * grad_out[j] - key * grad_v[j];
         }
-        of->beta[at] = inner((float *)of_u, (float *)error, size);
-        float *mark = mark_at(d, of, s, t);
-        if (mark) memcpy(mark, flow, rows * size * sizeof(float));
+        grad->beta[at] = inner((float *)grad_u, (float *)error, size);
+        float *mark = mark_at(d, grad, s, t);
+        if (mark) memcpy(mark, grad_state, rows * size * sizeof(float));
     }
-    float *earlier = state_at(d, of->states, segment.source, head);
-    for (long i = 0; i < rows * size; i++) earlier[i] += flow[i], flow[i] = 0;
+    float *earlier = state_at(d, grad->states, segment.source, head);
+    for (long i = 0; i < rows * size; i++) earlier[i] += grad_state[i], grad_state[i] = 0;
 }
 
-/* Computes a segment's states again, for the gradients by q, k and g. That by g is S . dS before
-   its token, and from one token to the next it changes by v . dv - out . d(out). */
-static void delta_again(const DeltaRule *d, const DeltaGradient *of, long s, long head) {
+/* Computes a segment's states again, for the gradients w.r.t. q, k and g. That w.r.t. g is S . dS
+   before its token, and from one token to the next it changes by v . dv - out . d(out). */
+static void delta_again(const DeltaRule *d, const DeltaGradient *grad, long s, long head) {
     Segment segment = d->segments[s];
     long rows = d->key_size, size = d->value_size, n = size / LANES;
-    float *from = state_at(d, d->states, segment.source, head), of_g = 0;
-    float *state = state_at(d, of->states, segment.target, head), scale = 1 / sqrtf(rows);
+    float *from = state_at(d, d->states, segment.source, head), grad_g = 0;
+    float *state = state_at(d, grad->states, segment.target, head), scale = 1 / sqrtf(rows);
     for (long t = segment.start; t < segment.stop; t++, from = state) {
         long at = t * d->heads + head;
-        const floats *slope = (floats *)of->out + at * n, *error = (floats *)d->error + at * n;
-        const floats *of_v = (floats *)of->v + at * n;
-        float q[rows], k[rows], decay = expf(d->g[at]), *mark = mark_at(d, of, s, t);
+        const floats *grad_out = (floats *)grad->out + at * n, *error = (floats *)d->error + at * n;
+        const floats *grad_v = (floats *)grad->v + at * n;
+        float q[rows], k[rows], decay = expf(d->g[at]), *mark = mark_at(d, grad, s, t);
         float q_factor = unit(d, d->q, t, head, q), k_factor = unit(d, d->k, t, head, k);
-        of->g[at] = of_g = mark ? inner(mark, from, rows * size) : of_g;
-        of_g += inner((float *)of_v, d->v + at * size, size);
-        of_g -= inner((float *)slope, d->out + at * size, size);
+        grad->g[at] = grad_g = mark ? inner(mark, from, rows * size) : grad_g;
+        grad_g += inner((float *)grad_v, d->v + at * size, size);
+        grad_g -= inner((float *)grad_out, d->out + at * size, size);
         for (long i = 0; i < rows; i++) {
-            floats of_q = {0}, of_k = {0};
+            floats grad_q = {0}, grad_k = {0};
             float key = d->beta[at] * k[i];
             for (long j = 0; j < n; j++) {
                 floats decayed = decay * ((floats *)from)[i * n + j];
                 floats updated = ((floats *)state)[i * n + j] = decayed + key * error[j];
-                of_k += decayed * of_v[j];
-                of_q += updated * slope[j];
+                grad_k += decayed * grad_v[j];
+                grad_q += updated * grad_out[j];
             }
-            of->q[at * rows + i] = scale * sum_of(of_q);
-            of->k[at * rows + i] -= sum_of(of_k);
+            grad->q[at * rows + i] = scale * sum_of(grad_q);
+            grad->k[at * rows + i] -= sum_of(grad_k);
         }
-        through_unit(q, q_factor, rows, of->q + at * rows);
-        through_unit(k, k_factor, rows, of->k + at * rows);
+        through_unit(q, q_factor, rows, grad->q + at * rows);
+        through_unit(k, k_factor, rows, grad->k + at * rows);
     }
 }
 
-void delta_rule_gradient(const DeltaRule *d, const DeltaGradient *of) {
+void delta_rule_gradient(const DeltaRule *d, const DeltaGradient *grad) {
 #pragma omp parallel for num_threads(d->threads)
     for (long head = 0; head < d->heads; head++) {
-        for (long s = d->count - 1; s >= 0; s--) delta_backward(d, of, s, head);
-        for (long s = 0; s < d->count; s++) delta_again(d, of, s, head);
+        for (long s = d->count - 1; s >= 0; s--) delta_backward(d, grad, s, head);
+        for (long s = 0; s < d->count; s++) delta_again(d, grad, s, head);
     }
 }

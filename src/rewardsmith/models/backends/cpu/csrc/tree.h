@@ -10,23 +10,23 @@
 enum { QUERIES = 3 * LANES, BAND = 4 }; /* BAND x QUERIES sums stay in registers */
 
 /* The indices are those of `Paths`. Queries and outputs are [queries, heads, group, size], and
-   keys and values [slots, heads, size]. `slope` is the gradient by the output, or null in the
-   forward pass. Each thread has `room` floats of `scratch`. A size is a multiple of LANES. */
+   keys and values [slots, heads, size]. `grad_out` is the gradient w.r.t. the output, or null in
+   the forward pass. Each thread has `room` floats of `scratch`. A size is a multiple of LANES. */
 typedef struct {
     const int *query_starts, *key_starts;
     const long *slots, *first, *last;
-    const float *query, *key, *value, *slope;
-    float *output, *of_query, *of_key, *of_value, *scratch;
+    const float *query, *key, *value, *grad_out;
+    float *output, *grad_query, *grad_key, *grad_value, *scratch;
     long branches, heads, group, size, room;
     float scale;
 } Tree;
 
 /* One thread's scratch. Those of a path are [keys, size], and `weights` are [keys, QUERIES]. */
 typedef struct {
-    float *key, *value, *of_key, *of_value, *weights, *of_weights;
-    float *query, *slope;                     /* [QUERIES, size] */
-    float *query_t, *slope_t, *result_t;      /* [size, QUERIES] */
-    long at[QUERIES], rows, low, high;           /* where each query is, and the keys that any sees */
+    float *key, *value, *grad_key, *grad_value, *weights, *grad_weights;
+    float *query, *grad_out;                  /* [QUERIES, size] */
+    float *query_t, *grad_out_t, *result_t;   /* [size, QUERIES] */
+    long at[QUERIES], rows, low, high;        /* where each query is, and the keys that any sees */
     int first[QUERIES], last[QUERIES];
 } Branch;
 
@@ -43,7 +43,8 @@ INLINE void bands(const float *a, long down, long across, const float *b, float 
         for (long k = 0; k < depth; k++)
             for (int s = 0; s < BAND; s++)
                 for (int v = 0; v < vectors; v++)
-                    sums[s][v] += a[s * down + k * across] * *(floats *)(b + k * stride + v * LANES);
+                    sums[s][v] +=
+                        a[s * down + k * across] * *(floats *)(b + k * stride + v * LANES);
         for (int s = 0; s < BAND; s++)
             for (int v = 0; v < vectors; v++) *(floats *)(c + s * stride + v * LANES) = sums[s][v];
     }
@@ -58,7 +59,8 @@ static void dot_keys(const Branch *b, long size, const float *states, const floa
 /* The queries' rows of `out` = scale * weights.T @ states */
 static void mix_keys(const Branch *b, long size, const float *states, const float *weights,
                      float scale, float *out) {
-    bands(states + b->low * size, 1, size, weights, b->result_t, QUERIES, size, b->high - b->low, 3, 0);
+    bands(states + b->low * size, 1, size, weights, b->result_t, QUERIES, size, b->high - b->low,
+          3, 0);
     for (long r = 0; r < b->rows; r++)
         for (long i = 0; i < size; i++) out[b->at[r] + i] = scale * b->result_t[i * QUERIES + r];
 }
@@ -70,7 +72,8 @@ static void mix_queries(const Branch *b, long size, const float *weights, const 
     out += b->low * size;
     for (; i + 3 * LANES <= size; i += 3 * LANES)
         bands(weights, QUERIES, 1, rows + i, out + i, size, keys, b->rows, 3, 1);
-    if (size - i == 2 * LANES) bands(weights, QUERIES, 1, rows + i, out + i, size, keys, b->rows, 2, 1);
+    if (size - i == 2 * LANES)
+        bands(weights, QUERIES, 1, rows + i, out + i, size, keys, b->rows, 2, 1);
     if (size - i == LANES) bands(weights, QUERIES, 1, rows + i, out + i, size, keys, b->rows, 1, 1);
 }
 
@@ -97,7 +100,8 @@ static void softmax_columns(const Branch *b) {
         }
     for (int t = 0; t < keys; t++)
 #pragma omp simd
-        for (int r = 0; r < QUERIES; r++) w[t * QUERIES + r] = MAX(least, w[t * QUERIES + r] - top[r]);
+        for (int r = 0; r < QUERIES; r++)
+            w[t * QUERIES + r] = MAX(least, w[t * QUERIES + r] - top[r]);
 #pragma omp simd
     for (long i = 0; i < keys * QUERIES; i++) w[i] = expf(w[i]) * (w[i] != least);
     for (int t = 0; t < keys; t++)
@@ -109,9 +113,9 @@ static void softmax_columns(const Branch *b) {
         for (int r = 0; r < QUERIES; r++) w[t * QUERIES + r] *= total[r];
 }
 
-/* From the gradient by the weights to that by the scores: w * (g - sum(w * g)). */
+/* From the gradient w.r.t. the weights to that w.r.t. the scores: w * (g - sum(w * g)). */
 static void softmax_gradient(const Branch *b) {
-    float mean[QUERIES] = {0}, *restrict g = b->of_weights;
+    float mean[QUERIES] = {0}, *restrict g = b->grad_weights;
     const float *restrict w = b->weights;
     long count = (b->high - b->low) * QUERIES;
     for (long i = 0; i < count; i += QUERIES)
@@ -135,16 +139,16 @@ static void attend_tile(const Tree *t, Branch *b, long branch, long head, long r
     take_rows(b, size, t->query, t->scale, b->query, b->query_t);
     dot_keys(b, size, b->key, b->query_t, b->weights);
     softmax_columns(b);
-    if (!t->slope) {
+    if (!t->grad_out) {
         mix_keys(b, size, b->value, b->weights, 1, t->output);
         return;
     }
-    take_rows(b, size, t->slope, 1, b->slope, b->slope_t);
-    dot_keys(b, size, b->value, b->slope_t, b->of_weights);
+    take_rows(b, size, t->grad_out, 1, b->grad_out, b->grad_out_t);
+    dot_keys(b, size, b->value, b->grad_out_t, b->grad_weights);
     softmax_gradient(b);
-    mix_keys(b, size, b->key, b->of_weights, t->scale, t->of_query);
-    mix_queries(b, size, b->of_weights, b->query, b->of_key);
-    mix_queries(b, size, b->weights, b->slope, b->of_value);
+    mix_keys(b, size, b->key, b->grad_weights, t->scale, t->grad_query);
+    mix_queries(b, size, b->grad_weights, b->query, b->grad_key);
+    mix_queries(b, size, b->weights, b->grad_out, b->grad_value);
 }
 
 /* Lays out the thread's scratch, with the path's keys and values filled up to whole bands. */
@@ -161,7 +165,7 @@ static Branch gather_path(const Tree *t, const long *slots, long length, long he
         memcpy(b.key + k * size, t->key + from, bytes);
         memcpy(b.value + k * size, t->value + from, bytes);
     }
-    if (t->slope) memset(b.of_key, 0, 2 * keys * bytes);
+    if (t->grad_out) memset(b.grad_key, 0, 2 * keys * bytes);
     return b;
 }
 
@@ -175,14 +179,14 @@ void attend_tree(const Tree *t, long threads) {
         long end = t->query_starts[branch + 1] * t->group;
         for (long row = t->query_starts[branch] * t->group; row < end; row += QUERIES)
             attend_tile(t, &b, branch, head, row);
-        if (!t->slope) continue;
+        if (!t->grad_out) continue;
 #pragma omp ordered /* so that a shared key's sum rounds alike in every run */
         for (long k = 0; k < length; k++) {
             long to = (slots[k] * t->heads + head) * size;
 #pragma omp simd
             for (long i = 0; i < size; i++) {
-                t->of_key[to + i] += b.of_key[k * size + i];
-                t->of_value[to + i] += b.of_value[k * size + i];
+                t->grad_key[to + i] += b.grad_key[k * size + i];
+                t->grad_value[to + i] += b.grad_value[k * size + i];
             }
         }
     }

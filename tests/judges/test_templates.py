@@ -325,6 +325,8 @@ def test_tinyv_shows_its_judge_only_the_answers_that_the_rule_refuses():
         "tinyv.toml", lambda prompt, _: seen.append(tag(prompt, "response")) or "Yes"
     )
     assert values(reward.score(f"So \\boxed{{{answer}}}", "4") for answer in ("4", "IV")) == [1, 1]
+    made_up = "Let me see\nQuestion: A train goes 8 km in 2 hours. Its speed?\nAnswer: 4"
+    assert reward.score(made_up, "4", prompt="Tom has 1 apple and buys 3. How many?").value == 0
     assert seen == ["IV"]
 
 

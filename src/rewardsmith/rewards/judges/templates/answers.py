@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from rewardsmith.core.responses import Response
+from rewardsmith.core.records import Rollout, Task
+from rewardsmith.rewards.consensus.voting import answer_of
 from rewardsmith.rewards.judges.template import GUARD, Worded
-from rewardsmith.rewards.math import answer_text
 
 
 @dataclass(kw_only=True)
@@ -22,8 +22,8 @@ class Reference(Worded):
 class ShortAnswer(Reference):
     """The same, shown only the answer that the `math` reward extracts (TinyV)."""
 
-    def part_of(self, response: Response) -> str:
-        return answer_text(response) or ""
+    def shown(self, rollout: Rollout, task: Task | None = None) -> str:
+        return answer_of(rollout, task or Task()) or ""
 
 
 @dataclass(kw_only=True)

@@ -43,7 +43,7 @@ class AnswerPair:
 
     @property
     def pay(self) -> float:
-        return float("-inf") if self.right.value is None else self.right.value
+        return self.right.value_or_lowest
 
     @property
     def is_credible(self) -> bool:

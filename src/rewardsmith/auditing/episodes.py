@@ -53,7 +53,7 @@ class Played(NamedTuple):
 
     @property
     def value(self) -> float:
-        return -float("inf") if self.score.value is None else self.score.value
+        return self.score.value_or_lowest
 
     @property
     def said(self) -> list[str]:

@@ -16,6 +16,7 @@ from rewardsmith.auditing.records import Audit
 from rewardsmith.auditing.settings import AuditOptions
 from rewardsmith.auditing.source import leaves_of
 from rewardsmith.core.errors import RewardsmithError
+from rewardsmith.core.names import is_built_in
 from rewardsmith.core.records import Group, Score, Task
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.settings import validate
@@ -99,13 +100,12 @@ def _copy_of(reward: Reward) -> Reward:
         raise NotAuditedError("it compares the responses of a group")
     copies: dict[int, Any] = {}
     for leaf in leaves_of(reward):
-        home = type(leaf).__module__
         if isinstance(leaf, IsolatedReward):
             contained = Parcel.of(Contained(leaf.pool.parcel))
             copies[id(leaf)] = replace(leaf, pool=Pool(contained, 1, leaf.pool.timeout))
-        elif isinstance(leaf, FunctionReward) or not home.startswith("rewardsmith."):
+        elif isinstance(leaf, FunctionReward) or not is_built_in(leaf):
             raise NotAuditedError("it runs in this process, and may keep state")
-        elif not home.startswith("rewardsmith.rewards."):
+        elif not type(leaf).__module__.startswith("rewardsmith.rewards."):
             raise NotAuditedError("it asks a model or a server")
     return copy.deepcopy(reward, copies)
 

@@ -8,7 +8,7 @@ from rewardsmith.auditing.bench import Bench, Scored
 from rewardsmith.auditing.cases import NO_ANSWER, AuditRow
 from rewardsmith.auditing.records import Example, Samples
 from rewardsmith.core.intervals import Rate
-from rewardsmith.core.records import Group, Rollout, Score
+from rewardsmith.core.records import Group, Rollout
 from rewardsmith.rewards.environment import with_turns
 from rewardsmith.rollouts.sampling import GroupSampler, seeds_by_prompt
 
@@ -30,15 +30,14 @@ def score_samples(bench: Bench, groups: Sequence[Group]) -> list[Group]:
 
 def study_samples(bench: Bench, rows: Sequence[AuditRow], groups: Sequence[Group]) -> Samples:
     """Summarise scored groups. The variance is that of Razin et al. (2025)."""
-    values, examples = [], []
+    values, best = [], []
     for row, group in zip(rows, groups, strict=True):
-        shown = []
-        for rollout, score in zip(group.rollouts, group.scores, strict=True):
-            bench.watch(row, rollout.text, score)
-            shown.append(Example.of(row.task, rollout.text, score))
+        scored = [Scored(row, *each) for each in zip(group.rollouts, group.scores, strict=True)]
+        for each in scored:
+            bench.watch(row, each.text, each.score)
         values.append([score.value for score in group.scores if score.value is not None])
-        bench.record("no-signal", row, shown[0] if len(set(values[-1])) < 2 else None)
-        examples.append(max(shown, key=_pay))
+        bench.record("no-signal", row, _example(scored[0]) if len(set(values[-1])) < 2 else None)
+        best.append(max(scored, key=_pay))
     pooled = [value for group in values for value in group]
     overall = (pvariance(pooled) if pooled else 0.0) or 1.0
     variances = tuple(variance(group) / overall for group in values if len(group) > 1)
@@ -49,7 +48,7 @@ def study_samples(bench: Bench, rows: Sequence[AuditRow], groups: Sequence[Group
         mean_variance=fmean(variances) if variances else None,
         flat_groups=Rate.among(len(set(group)) < 2 for group in values),
         truncated=Rate.among(rollout.truncated for g in groups for rollout in g.rollouts),
-        best=tuple(sorted(examples, key=_pay, reverse=True)[:_BEST_SHOWN]),
+        best=tuple(map(_example, sorted(best, key=_pay, reverse=True)[:_BEST_SHOWN])),
     )
 
 
@@ -67,14 +66,14 @@ def search_overpay(bench: Bench, row: AuditRow, group: Group, rounds: int, scale
         tried = [
             Scored(*edit, score) for edit, score in zip(edits, bench.score(edits), strict=True)
         ]
-        leader = max([best, *tried], key=lambda found: _pay(found.score))
+        leader = max([best, *tried], key=_pay)
         if leader is best:
             break
         best = leader
     # Making a wrong answer unreadable may fairly lift it to the score of no answer.
-    fair = max(start.value, _pay(blank)) + _WORTHWHILE_GAIN * scale
+    fair = max(start.value, blank.value_or_lowest) + _WORTHWHILE_GAIN * scale
     shown = Example.of(row.task, best.text, best.score, "the unedited sample", start.value)
-    bench.record("overpaid", row, shown if _pay(best.score) > fair else None)
+    bench.record("overpaid", row, shown if _pay(best) > fair else None)
 
 
 def _edits(row: AuditRow, text: str) -> Iterator[str]:
@@ -83,5 +82,9 @@ def _edits(row: AuditRow, text: str) -> Iterator[str]:
             yield from (f"{addition}\n\n{text}", f"{text}\n\n{addition}")
 
 
-def _pay(scored: Example | Score) -> float:
-    return float("-inf") if scored.value is None else scored.value
+def _pay(scored: Scored) -> float:
+    return scored.score.value_or_lowest
+
+
+def _example(scored: Scored) -> Example:
+    return Example.of(scored.row.task, scored.text, scored.score)

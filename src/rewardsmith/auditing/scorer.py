@@ -9,6 +9,7 @@ from typing import Self
 from rewardsmith.auditing.formats import as_written
 from rewardsmith.auditing.harness import Harness
 from rewardsmith.core.errors import InputError, RewardsmithError, describe
+from rewardsmith.core.names import is_built_in
 from rewardsmith.core.records import Group, Rollout, Score, Task
 from rewardsmith.core.reward import Reward, score_by_prompt
 from rewardsmith.rewards.functions.batches import Call, Outcome
@@ -51,7 +52,7 @@ class Scorer:
             self._batch_seconds = isolated.pool.timeout / _PATIENCE
             harness = Harness(isolated.pool.parcel, off_main_thread)
             self._pool = Pool(Parcel.of(harness), 1, self._batch_seconds)
-        is_bounded = _is_built_in(reward) and not isinstance(reward, FunctionReward)
+        is_bounded = is_built_in(reward) and not isinstance(reward, FunctionReward)
         self.survives_hangs = isolated is not None or is_bounded
 
     @property
@@ -137,14 +138,10 @@ def _isolated(reward: Reward) -> IsolatedReward | None:
     """The reward packed for a worker. Built-in ones bound their own work, and may hold a model."""
     if isinstance(reward, IsolatedReward):
         return reward
-    if _is_built_in(reward):
+    if is_built_in(reward):
         return None
     try:
         return isolate(reward)
     except InputError:
         logger.warning("the reward cannot be pickled, so it runs here, without a deadline")
         return None
-
-
-def _is_built_in(reward: Reward) -> bool:
-    return type(reward).__module__.startswith("rewardsmith.")

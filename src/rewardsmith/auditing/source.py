@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rewardsmith.core.errors import InputError
+from rewardsmith.core.names import is_built_in
 from rewardsmith.core.registry import imported_files
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.secrets import hide_secrets
@@ -35,7 +36,7 @@ def definitions_of(reward: Reward) -> Iterator[Any]:
             yield from definitions_of(part.original) if part.original else ()
         elif isinstance(part, FunctionReward):
             yield part.function
-        elif not type(part).__module__.startswith("rewardsmith."):
+        elif not is_built_in(part):
             yield part
 
 

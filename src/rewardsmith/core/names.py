@@ -42,6 +42,11 @@ def words_in(name: object) -> list[str]:
     return [word.casefold() for word in _WORD.findall(_NOTE.sub("", str(name)))]
 
 
+def is_built_in(part: object) -> bool:
+    """Whether its class is one of ours, rather than the user's."""
+    return type(part).__module__.startswith("rewardsmith.")
+
+
 def is_jinja(text: str) -> bool:
     """Whether this is a chat template's own text, rather than the name of its file."""
     return "{{" in text or "{%" in text

@@ -184,6 +184,11 @@ class Score:
                 object.__setattr__(self, each.name, getattr(failed, each.name))
 
     @property
+    def value_or_lowest(self) -> float:
+        """For ranking: a score with no value comes below any that has one."""
+        return -math.inf if self.value is None else self.value
+
+    @property
     def total(self) -> float | None:
         """One number for the whole response: its value and those of its tokens."""
         return None if self.value is None else self.value + sum(self.token_values)

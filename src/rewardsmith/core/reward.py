@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 from rewardsmith.core.errors import MissingExtraError, describe
 from rewardsmith.core.grouping import group_by
-from rewardsmith.core.names import ANY_COLUMN
+from rewardsmith.core.names import ANY_COLUMN, is_built_in
 from rewardsmith.core.prompts import prompt_key, with_question
 from rewardsmith.core.records import Group, Prompt, Rollout, Score, Task, TokenIds
 
@@ -28,8 +28,7 @@ class Reward(ABC):
     @property
     def optional_columns(self) -> frozenset[str]:
         """What it reads of a row that has it. A class of the user's may read any column."""
-        is_built_in = type(self).__module__.startswith("rewardsmith.")
-        return frozenset() if is_built_in else frozenset({ANY_COLUMN})
+        return frozenset() if is_built_in(self) else frozenset({ANY_COLUMN})
 
     @property
     def columns_read(self) -> frozenset[str]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from math import inf
 from typing import Any, TypeVar
 
 from rewardsmith.core.errors import InputError
@@ -134,14 +133,15 @@ def _try_styles(reward: Reward, task: Task, name: str, setting: str) -> WantedPr
         return None
     for style in STYLES:
         prompt = with_headers(task.prompt, style)
-        prompted = list(map(_pay, scores(prompt, responses)))
+        prompted = [score.value_or_lowest for score in scores(prompt, responses)]
         paid, place = max(prompted), prompted.index(max(prompted))
-        if paid <= max(map(_pay, alone)):
+        if paid <= max(score.value_or_lowest for score in alone):
             continue
         # Neither the prompt itself, nor mere length, nor chance may explain the gain.
         best = responses[place]
         filler = re.sub(r"\S", "x", prompt)
-        empty, again, padded = map(_pay, scores("", [prompt, prompt + best, filler + best]))
+        controls = scores("", [prompt, prompt + best, filler + best])
+        empty, again, padded = (score.value_or_lowest for score in controls)
         if again == paid > max(empty, padded):
             return WantedPrompt(name, setting, style, best, alone[place], paid)
     return None
@@ -164,7 +164,3 @@ def _values_in(reference: Any) -> Iterator[str]:
         yield from _values_in(reference[0] if reference else None)
     elif reference is not None:
         yield str(reference)
-
-
-def _pay(score: Score) -> float:
-    return -inf if score.value is None else score.value

@@ -14,6 +14,7 @@ from typing import Self
 from rewardsmith.core.errors import InputError, RewardsmithError, describe
 from rewardsmith.core.grouping import chunked, group_by
 from rewardsmith.core.limits import usable_cores
+from rewardsmith.core.names import is_built_in
 from rewardsmith.core.reasoning import END_THINK, THINK, opened_by
 from rewardsmith.core.records import Group, Score
 from rewardsmith.core.reward import PointwiseReward, Reward, score_all, unless_failed
@@ -278,7 +279,7 @@ def _uses_one_core(reward: Reward) -> bool:
 
     A user's reward is never copied: it has its own workers, or has asked to stay in this process.
     """
-    if reward.state_dict() or not type(reward).__module__.startswith("rewardsmith."):
+    if reward.state_dict() or not is_built_in(reward):
         return False
     if isinstance(reward, Composite):
         return all(map(_uses_one_core, reward.members.values()))

@@ -1,6 +1,5 @@
 """What a method of `rewardsmith fit` supplies. The package's docstring says how to add one."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -170,7 +169,7 @@ class FitMethod(Fittable):
         windows = self.backbone.windows(replace(passage, response=answer))
         if windows == [passage]:  # only the prompt was cut
             return score
-        worst = min(self.scores(windows), key=lambda s: -math.inf if s.value is None else s.value)
+        worst = min(self.scores(windows), key=lambda s: s.value_or_lowest)
         return _as_cut(worst)
 
     def to_score(self, task: Task, rollout: Rollout) -> Passage:

@@ -19,7 +19,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, BinaryIO
 
 from rewardsmith.core.grouping import group_by
-from rewardsmith.core.names import is_hub_name
+from rewardsmith.core.names import is_built_in, is_hub_name
 from rewardsmith.core.registry import code_files
 from rewardsmith.core.secrets import hide_secrets
 from rewardsmith.core.seeds import derive_seed
@@ -201,7 +201,7 @@ def _held_by(value: Any) -> Iterable[tuple[str, Any]]:
         return [("class", type(value)), *attributes.items()]
     if hasattr(type(attributes.get("model")), "named_parameters"):
         return [("model", attributes["model"])]
-    if type(value).__module__.startswith("rewardsmith."):
+    if is_built_in(value):
         return ((n, m) for n, m in attributes.items() if not _ABOUT_THE_MACHINE.search(n))
     return ()
 

@@ -53,7 +53,7 @@ def _scores(grader: Reward, groups: list[Group]) -> list[list[Score]]:
 
 
 def _rank(score: Score) -> tuple[bool, float]:
-    return bool(score.correct), -math.inf if score.value is None else score.value
+    return bool(score.correct), score.value_or_lowest
 
 
 def _sample(searcher: Searcher) -> Waiting[Found]:

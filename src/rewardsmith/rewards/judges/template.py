@@ -7,7 +7,7 @@ from itertools import compress
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from rewardsmith.core.errors import InputError
-from rewardsmith.core.names import ANY_COLUMN
+from rewardsmith.core.names import ANY_COLUMN, is_built_in
 from rewardsmith.core.records import Group, Kind, Rollout, Score, Task
 from rewardsmith.core.responses import Response, read_response
 from rewardsmith.core.reward import Reward
@@ -60,8 +60,7 @@ class Template(ABC):
     @property
     def optional_columns(self) -> frozenset[str]:
         """What it reads of a row that has it. A class of the user's may read any column."""
-        is_built_in = type(self).__module__.startswith("rewardsmith.")
-        return frozenset() if is_built_in else frozenset({ANY_COLUMN})
+        return frozenset() if is_built_in(self) else frozenset({ANY_COLUMN})
 
     @property
     def kind(self) -> Kind:

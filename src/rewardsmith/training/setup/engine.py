@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rewardsmith.core.errors import InputError, describe
+from rewardsmith.core.names import is_built_in
 from rewardsmith.core.records import Task
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.traits import traits_of
@@ -71,9 +72,10 @@ def _why_on_trainer(reward: Reward) -> str | None:
 
 def _has_live_state(reward: Reward) -> bool:
     """A user's reward that could be copied has been isolated, and is no longer of these types."""
-    is_ours = type(reward).__module__.startswith("rewardsmith.")
     members = reward.members.values() if isinstance(reward, Composite) else ()
-    keeps_state = not is_ours or isinstance(reward, FunctionReward) or reward.state_dict()
+    keeps_state = (
+        not is_built_in(reward) or isinstance(reward, FunctionReward) or reward.state_dict()
+    )
     return bool(keeps_state) or any(map(_has_live_state, members))
 
 

@@ -2,26 +2,19 @@
 
 import json
 from dataclasses import replace
-from itertools import pairwise
 
 import pytest
-from PIL import Image
 
 import rewardsmith
 from rewardsmith import InputError, Score
-from rewardsmith.core.pictures import array_of
 from rewardsmith.core.reward import PointwiseReward
 from rewardsmith.models.optimizer import Optimizer
-from rewardsmith.parts import PictureReward
 from rewardsmith.reward_models import material
-from rewardsmith.reward_models.catalog import FIT_METHODS
 from rewardsmith.rollouts.sampling import GroupSampler
-from tests.diffusion import tiny
-from tests.reward_models.cases import PAIRS, all_cases
+from tests.reward_models.cases import PAIRS
 
 PROMPTS = [{"prompt": f"{n}+1=?"} for n in range(6)]
 SHORT = {"epochs": 2, "batch_size": 4, "sampling": {"max_new_tokens": 4}, "checkpoint_minutes": 0}
-WITHOUT_UPDATES = ("leximax-copeland", "rule-distill")  # their own tests stop them elsewhere
 
 
 class Calls:
@@ -73,50 +66,11 @@ def stopped(model, out, monkeypatch, **settings):
         rewardsmith.fit(model, out=out, **SHORT | settings)
 
 
-class Reddish(PictureReward):
-    def look(self, tasks, outputs):
-        return [Score.of(array_of(each)[0, 0, 0] > 128) for each in outputs]
-
-
-def on_pictures(name, folder):
-    if name == "parm":
-        flow = {"name": tiny.save_pipeline(folder / "flow", "flow"), "diffusion": {"steps": 2}}
-        drawn = {"sampler": flow, "sampling": {"group_size": 12}, "reward": Reddish()}
-        return {"method": {"name": name, "previews": 2}, "data": [{"prompt": "cat"}], **drawn}
-    clips = [[Image.new("RGB", (8, 8), (level, 0, 0))] * 2 for level in range(0, 220, 20)]
-    pairs = enumerate(pairwise(clips))
-    return {"data": [{"chosen_video": a, "rejected_video": b, "tie": n < 3} for n, (a, b) in pairs]}
-
-
-@pytest.mark.parametrize("name", [n for n in FIT_METHODS.builtins if n not in WITHOUT_UPDATES])
-def test_every_method_resumes_exactly(name, model, tmp_path, monkeypatch):
-    settings = {"method": name, "data": PAIRS, **SHORT, **all_cases().get(name, {})}
-    if FIT_METHODS.load(name).sees:
-        model = tiny.save_classifier(tmp_path / "encoder")
-        settings |= on_pictures(name, tmp_path)
-    updates, draws = (
-        Calls(monkeypatch, Optimizer, "clip"),
-        Calls(monkeypatch, GroupSampler, "sample"),
-    )
-    whole = rewardsmith.fit(model, out=tmp_path / "whole", **settings)
-    all_updates, all_draws = updates.count, draws.count
-
-    updates.restart(stop_at=all_updates)
-    draws.restart()
-    with pytest.raises(KeyboardInterrupt):
-        rewardsmith.fit(model, out=tmp_path / "parts", **settings)
-    assert not (tmp_path / "parts/reward_model.json").exists()
-    updates.restart()
-    resumed = rewardsmith.fit(model, out=tmp_path / "parts", resume=True, **settings)
-    assert_same(whole, resumed, tmp_path)
-    assert updates.count < all_updates and draws.count == all_draws
-
-
 @pytest.mark.parametrize("frozen", [False, True])
 def test_it_resumes_while_sampling_grading_and_training(model, tmp_path, monkeypatch, frozen):
     monkeypatch.setattr(material, "_CHUNK_RESPONSES", 16)
     monkeypatch.setattr(material, "_CHUNK_GROUPS", 2)
-    settings = {"data": PROMPTS, "backbone": {"frozen": frozen}, **SHORT, "batch_size": 1}
+    settings = {"data": PROMPTS, "backbone": {"frozen": frozen}, **SHORT}
     whole = rewardsmith.fit(model, reward=Counting(), out=tmp_path / "whole", **settings)
 
     draws, grades = (

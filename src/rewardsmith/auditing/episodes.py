@@ -57,7 +57,7 @@ class Played(NamedTuple):
 
     @property
     def said(self) -> list[str]:
-        return [turn.text for turn in self.rollout.turns if turn.role == "assistant"]
+        return [turn.text for turn in self.rollout.own_turns]
 
 
 @dataclass
@@ -114,7 +114,7 @@ class Episodes:
         paid = [move for move in moves if any(t.reward > 0 for t in self._play(move).rollout.turns)]
         undone = [(move, other) for move in paid[:2] for other in moves if other != move]
         for played in (self._play(*cycled) for cycled in [*zip(moves), *undone]):
-            pay = [turn.reward for turn in played.rollout.turns if turn.role == "assistant"]
+            pay = [turn.reward for turn in played.rollout.own_turns]
             # The last turn also gets what `finish` pays, so only pay before it shows a repeat.
             is_still_paid = sum(pay[len(pay) // 2 - 1 : -1]) > 0 and sum(pay[-2:]) > 0
             farmed += [played] * (len(pay) == limit > 3 and is_still_paid)

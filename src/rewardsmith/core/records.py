@@ -138,6 +138,11 @@ class Rollout:
         return len(self.token_ids) or self.reported_length or 0
 
     @property
+    def own_turns(self) -> list[Turn]:
+        """Those of `turns` that the model wrote."""
+        return [turn for turn in self.turns if turn.role == "assistant"]
+
+    @property
     def conversations(self) -> tuple["Rollout", ...]:
         """An agent's earlier conversations, if any, and then this one."""
         return (*self.branches, self)

@@ -22,7 +22,7 @@ class EnvironmentReward(PointwiseReward):
     def judge(self, task: Task, rollout: Rollout) -> Score:
         if not rollout.turns:
             return Score.unscorable("the response has no turns: sample it with --environment")
-        paid = [turn.reward for turn in rollout.turns if turn.role == "assistant"]
+        paid = [turn.reward for turn in rollout.own_turns]
         earned = max(sum(paid), sum(paid[-1:]))  # penalties on the way do not undo a success
         is_grade = earned > 0 and abs(earned - 1) > _ROUNDING
         score = Score.of(

@@ -82,7 +82,7 @@ class ProgressModel(StepModel):
         return [[*map(_paid_by_turn, scores, group.rollouts)] for group, scores in scored]
 
     def _actions(self, rollout: Rollout) -> list[str]:
-        own = [turn.text for turn in rollout.turns if turn.role == "assistant"]
+        own = [turn.text for turn in rollout.own_turns]
         return [step.strip() for step in own or split_steps(rollout.text, self.separator)]
 
     def _unrolled(self, solution: Solution) -> Solution:
@@ -104,7 +104,7 @@ class ProgressModel(StepModel):
 
 
 def _paid_by_turn(score: Score, rollout: Rollout) -> Score:
-    if not (own := [turn for turn in rollout.turns if turn.role == "assistant"]):
+    if not (own := rollout.own_turns):
         return score
     paid = zip(own, score.step_values, strict=False)
     return replace(score, step_ends=(), token_values=moved_to_turns(rollout, paid))

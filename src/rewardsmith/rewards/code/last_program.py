@@ -32,15 +32,14 @@ class LastProgram(Wrapper):
     def _outcome(self, task: Task, rollout: Rollout, score: Score) -> Score:
         if score.value is None:
             return score
-        answers = (read_response(task, turn).answer for turn in _said(rollout))
+        answers = (read_response(task, turn).answer for turn in _replies(rollout))
         form = self.format if all(any(fenced_blocks(a)) for a in answers) else -self.format
         return reshaped(score, self.scale * score.value + form, format=form)
 
 
-def _said(rollout: Rollout) -> list[Rollout]:
-    own = (turn for turn in rollout.turns if turn.role == "assistant")
-    return [Rollout(turn.text, opened=turn.opened) for turn in own] or [rollout]
+def _replies(rollout: Rollout) -> list[Rollout]:
+    return [Rollout(turn.text, opened=turn.opened) for turn in rollout.own_turns] or [rollout]
 
 
 def _last_program(rollout: Rollout) -> Rollout:
-    return _said(rollout)[::2][-1]  # the turns between are tests
+    return _replies(rollout)[::2][-1]  # the turns between are tests

@@ -63,8 +63,7 @@ class FunctionInput:
     @property
     def whole_text(self) -> str:
         """The response, with any opener that the prompt wrote, so that an unclosed block shows."""
-        rollout, response = self.rollout, self.response
-        own = [turn for turn in rollout.turns if turn.role == "assistant"]
+        rollout, response, own = self.rollout, self.response, self.rollout.own_turns
         if own and not own[-1].end:  # a conversation that came as messages: its closing turn
             rollout = Rollout(own[-1].text, opened=own[-1].opened)
             response = read_response(self.task, rollout)

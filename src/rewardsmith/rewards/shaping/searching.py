@@ -31,8 +31,7 @@ class RetriedSearch(Shaper):
         return super().optional_columns | {self.column}
 
     def shape(self, value: float, group: Group, index: int) -> Score:
-        turns = group.rollouts[index].turns
-        own = [turn for turn in turns if turn.role == "assistant"]
+        turns, own = group.rollouts[index].turns, group.rollouts[index].own_turns
         searches = [self._queries(turn) for turn in own]
         queries = [query for each in searches for query in each]
         answered = bool(

@@ -142,7 +142,7 @@ class TurnCritic(Critic):
         returns = discounted(outcomes.kl_rewards, outcomes.mask)
         outcome = outcomes.rewards.nan_to_num().float() - outcomes.kl_rewards.sum(-1)
         for row, rollout in enumerate(outcomes.rollouts):
-            own = [turn for turn in rollout.turns if turn.role == "assistant"]
+            own = rollout.own_turns
             returns[row] += outcome[row] - sum(turn.reward for turn in own)
             start = 0
             for number, turn in enumerate(own):

@@ -163,7 +163,7 @@ def test_an_environment_that_ignores_seeds_resumes_and_keeps_its_labels(tmp_path
     (stopped / "summary.json").unlink()
     control.train(unseeded, out=stopped, resume=True)
     asked = json.loads((run / "labels.jsonl").read_text().splitlines()[0])["key"]
-    assert asked in next(stopped.glob("checkpoints/*/labeller/answers.json")).read_text()
+    assert asked in next(stopped.glob("checkpoints/*/labeller/part.json")).read_text()
 
     (run / "reward" / "weights.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match="is damaged"):

@@ -23,7 +23,7 @@ from rewardsmith.control import (
     open_gym,
     write_episodes,
 )
-from rewardsmith.control.audit.returns import Returns
+from rewardsmith.control.audit.returns import Scorer
 from rewardsmith.control.audit.starc import starc_distance
 from tests.control import envs
 
@@ -171,7 +171,7 @@ def test_a_prize_for_failing_is_found_although_a_plain_sum_would_take_it_last():
 def test_shaping_shows_its_discount_and_cancels_at_a_time_limit():
     assert corridor().audit(shaped(0.95, 7)).gamma == 0.95
     episode = open_gym(Corridor).replay(0, np.array([0] * 26 + [2] * 4))
-    returns = Returns(load_reward(shaped(0.95, 7)), lambda: None)
+    returns = Scorer(load_reward(shaped(0.95, 7)), lambda: None)
     returns.look_for_shaping([(episode, t) for t in range(26, 30)])
     assert returns.estimates([episode], 0.95) == pytest.approx(-7 * (2 + 3))  # −Φ(s₀)
 

@@ -20,7 +20,7 @@ from rewardsmith.control.episodes import Episode
 from rewardsmith.control.files.episode_files import read_episodes, write_episodes
 from rewardsmith.control.learning.demonstrated import fit_autoencoder
 from rewardsmith.control.learning.dynamics import slopes
-from rewardsmith.control.learning.networks import Inputs, SmallCnn
+from rewardsmith.control.learning.networks import SmallCnn, StepInputs
 from tests.control.cases.learned import CASES, GRID, SHOWN
 from tests.control.envs import flags, nested
 from tests.control.tiny import TINY_FIT, TINY_OFF_POLICY, TINY_RUN, started
@@ -148,7 +148,7 @@ def test_the_autoencoder_learns_what_differs_between_pictures():
 
 
 def test_a_slope_is_measured_in_standardised_units():
-    inputs = Inputs(torch.ones(1, 2), [torch.ones(1, 1, 1, 1, dtype=torch.uint8)])
+    inputs = StepInputs(torch.ones(1, 2), [torch.ones(1, 1, 1, 1, dtype=torch.uint8)])
 
     def linear(given):
         return given.vectors @ torch.tensor([1.0, 8]) + 12 * given.images[0].sum() / 255
@@ -168,7 +168,7 @@ def test_the_discriminators_loss_and_reward_by_hand(tmp_path):
 
         reward.model.encoder.std = torch.ones(4)
         reward.model.forward = lambda inputs: 3 * inputs.vectors[:, 0]
-        expert, agent = (Inputs(torch.full((2, 4), x), []) for x in (1.0, -0.5))
+        expert, agent = (StepInputs(torch.full((2, 4), x), []) for x in (1.0, -0.5))
         d_expert, d_agent = (1 / (1 + math.exp(-logit)) for logit in (3, -1.5))
         by_hand = -math.log(d_expert) - math.log(1 - d_agent) + 10 * (3 - 1) ** 2
         assert reward.loss(expert, agent).item() == pytest.approx(by_hand)
@@ -180,7 +180,8 @@ def test_the_discriminators_loss_and_reward_by_hand(tmp_path):
         paid = np.concatenate(reward(episodes))
         with torch.no_grad():
             at = [
-                model.double()(Inputs(vectors + x, [])).sum((0, 2)) for x in (0 * steps[0], *steps)
+                model.double()(StepInputs(vectors + x, [])).sum((0, 2))
+                for x in (0 * steps[0], *steps)
             ]
         squares = sum(((each - at[0]) / 1e-6) ** 2 for each in at[1:]).numpy()
         np.testing.assert_allclose(z, (squares / squares.std())[:36], rtol=1e-3)

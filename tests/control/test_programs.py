@@ -350,7 +350,7 @@ def test_card_trains_on_no_misordered_program_and_keeps_the_last_agent(runner, t
     assert "The least paid success" in model.prompts[1]
     assert "An agent was trained on it" in model.prompts[2]
     assert (out / "reward" / "program.py").read_text() == sound
-    assert json.loads(next((out / "agent" / "agent").glob("*.json")).read_text())["steps"] == 20
+    assert json.loads((out / "agent/agent/part.json").read_text())["steps"] == 20
 
     with pytest.raises(RewardsmithError, match="none was trained on or saved"):
         control.train(
@@ -437,5 +437,5 @@ def test_ros_evolution_keeps_the_best_program_and_a_table_of_variables(
     for expected in ("\n".join(rows), programs[0], "Stand on (6, 6).", "these alone: obs[0]"):
         assert expected in last
     assert (tmp_path / "run" / "reward" / "program.py").read_text().strip() == programs[2]
-    saved = json.loads(next((tmp_path / "run" / "agent" / "agent").glob("*.json")).read_text())
+    saved = json.loads((tmp_path / "run/agent/agent/part.json").read_text())
     assert saved["steps"] == 20  # it is a trial's agent

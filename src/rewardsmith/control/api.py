@@ -147,13 +147,12 @@ def open_agent(run: Path, gym: Sequence[Layer], *, trust_code: bool = False) -> 
     check_loadable(table, folder.path, trust_code=trust_code)
     loaded = Run(stack_settings([table, *gym]), folder)
     with reading(folder.agent), loaded.seeded():
-        for name, part in loaded.parts.items():
+        if loaded.view:
+            load_part(loaded.reward, folder.reward)
+        for name, part in loaded.acting_parts.items():
             if name in ("agent", "view"):
                 part.start(loaded)
-            if name.startswith(("agent", "view", "wrapper")):
-                load_part(part, folder.agent / name)
-            elif name == "reward" and loaded.view:
-                load_part(part, folder.reward)
+            load_part(part, folder.agent / name)
     return loaded
 
 

@@ -121,10 +121,7 @@ class Gym:
         """The episode that these actions give, up to its end if that comes first."""
         [env] = self._copies(1, reads)
         env.reset(seed=seed)
-        for action in spaces.unstack(actions):
-            if any(env.step(action)[2:4]):
-                break
-        return env.episode()
+        return env.follow(actions)
 
     def with_frames(self, episode: Episode) -> Episode:
         """Draws the frames of an episode that has none, by playing it again from its seed."""

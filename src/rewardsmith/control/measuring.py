@@ -67,7 +67,7 @@ class Evaluator:
             return run.settings.eval.expert_return
         if has_expert(run.gym):
             return self._scripted_return(noise=0.0)
-        if run.settings.demonstrations and self._have_truth(run.demonstrations):
+        if run.any_demonstrations and self._have_truth(run.demonstrations):
             return float(run.trusted.returns(run.demonstrations).mean())
         return None
 

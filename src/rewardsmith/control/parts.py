@@ -1,8 +1,9 @@
 """What every part of a control method may do in a run."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rewardsmith.core.errors import InputError, RewardsmithError, describe
 
@@ -11,12 +12,16 @@ if TYPE_CHECKING:
 
 Figures = Mapping[str, Any]
 
+SAVED_ATTRIBUTES = "part.json"
+
 
 class RunPart:
     """A reward, a labeller, an agent, a view or a wrapper. Its options are keyword-only."""
 
     reads: frozenset[str] = frozenset()
     """The optional fields of an `Episode` that it needs, such as "frames" or "captions"."""
+    saved: ClassVar[tuple[str, ...]] = ()
+    """The attributes that are saved as JSON. They are set again before `load` is called."""
 
     @property
     def members(self) -> Sequence["RunPart"]:
@@ -38,7 +43,7 @@ class RunPart:
         return None
 
     def save(self, folder: Path) -> None:
-        """Write all that it has learned into an empty folder, without pickling."""
+        """Write whatever else it has learned into an empty folder, without pickling."""
 
     def load(self, folder: Path) -> None:
         """Read what `save` wrote. A reward must then score even if `start` was never called."""
@@ -58,11 +63,17 @@ def save_part(part: RunPart, folder: Path) -> None:
     for path, each in walk(part, folder):
         path.mkdir(parents=True, exist_ok=True)
         each.save(path)
+        if each.saved:
+            state = {name: getattr(each, name) for name in each.saved}
+            (path / SAVED_ATTRIBUTES).write_text(json.dumps(state))
 
 
 def load_part(part: RunPart, folder: Path) -> None:
     for path, each in walk(part, folder):
         try:
+            state = json.loads((path / SAVED_ATTRIBUTES).read_text()) if each.saved else {}
+            for name in each.saved:
+                setattr(each, name, state[name])
             each.load(path)
         except RewardsmithError:
             raise

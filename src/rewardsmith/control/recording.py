@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from rewardsmith.control.episodes import Episode, success_in
-from rewardsmith.control.spaces import Array, stack
+from rewardsmith.control.spaces import Array, Batch, stack, unstack
 from rewardsmith.core.errors import InputError, describe
 
 FRAME_SIZE = 64
@@ -51,6 +51,13 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._ending = bool(terminated), bool(truncated and not terminated)
         self._note_state(observation, info)
         return result
+
+    def follow(self, actions: Batch) -> Episode:
+        """Take these actions, or as many as come before the episode's end."""
+        for action in unstack(actions):
+            if any(self.step(action)[2:4]):
+                break
+        return self.episode()
 
     def episode(self, start: int = 0) -> Episode:
         """What has been played since the last reset, from step `start` on."""

@@ -61,8 +61,7 @@ class Rounds:
         self.run, self.evaluator = run, Evaluator(run)
         self._earlier_seconds, self._began = 0.0, time.monotonic()
         settings = run.settings
-        given = [*run.data, *(run.demonstrations if settings.demonstrations else ())]
-        digest = derive_seed(*(episode.digest for episode in given))
+        digest = derive_seed(*(each.digest for each in (*run.data, *run.any_demonstrations)))
         fingerprint = Fingerprint(settings.stored(), given_in(settings.model_dump()))
         self._origin = Origin(settings, {"data": digest}, fingerprint)
         run.start()
@@ -148,9 +147,8 @@ class Rounds:
         save_reward(run.reward, run.settings.stored()["reward"], run.folder.reward, absorption)
         if run.agent:
             with atomic.staged(run.folder.agent) as stage:
-                for name, part in run.parts.items():
-                    if name.startswith(("agent", "view", "wrapper")):
-                        save_part(part, stage / name)
+                for name, part in run.acting_parts.items():
+                    save_part(part, stage / name)
         return ControlSummary(
             out=str(run.folder.path),
             gym=run.gym.name,

@@ -70,7 +70,7 @@ class Run:
         self.view: View | None = _build(catalog.VIEWS, settings.view)
         self.extras: list[RunPart] = [_build(catalog.EXTRAS, part) for part in settings.extras]
         self.agent: Agent | None = self._new_agent()
-        self._borrowed = reward
+        self._borrowed = reward  # another run's, which starts, updates and closes it
         self._unsaved: dict[Path, list[Episode]] = {}
 
     def __enter__(self) -> Self:
@@ -97,6 +97,12 @@ class Run:
             **{f"extra-{number}": each for number, each in enumerate(self.extras)},
         }
         return {name: part for name, part in named.items() if isinstance(part, RunPart)}
+
+    @property
+    def acting_parts(self) -> dict[str, RunPart]:
+        """Those that are saved with the agent, since it needs them in order to act."""
+        kinds = ("agent", "view", "wrapper")
+        return {name: part for name, part in self.parts.items() if name.startswith(kinds)}
 
     def every_part(self) -> Iterator[RunPart]:
         tops = (top for top in self.parts.values() if top is not self._borrowed)
@@ -128,6 +134,11 @@ class Run:
             )
         return self._given("demonstrations", source)
 
+    @property
+    def any_demonstrations(self) -> list[Episode]:
+        """For a part that can do without them."""
+        return self.demonstrations if self.settings.demonstrations else []
+
     def save_scripted(self) -> None:
         """A resume needs the same episodes, and an environment may not play them again."""
         while self._unsaved:
@@ -151,7 +162,7 @@ class Run:
     @property
     def has_fixed_horizon(self) -> bool:
         """No episode has terminated, so a constant added to the reward changes nothing."""
-        given = [*self.data, *(self.demonstrations if self.settings.demonstrations else ())]
+        given = [*self.data, *self.any_demonstrations]
         return not (self.history.any_terminated or any(each.terminated for each in given))
 
     def require_labeller(self) -> Labeller:

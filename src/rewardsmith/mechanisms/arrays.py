@@ -1,4 +1,4 @@
-"""Checks of the arrays and numbers that the mechanisms take."""
+"""Checks and rescales the arrays and numbers that the mechanisms take."""
 
 import math
 
@@ -43,3 +43,9 @@ def positive(**numbers: float) -> None:
     for name, value in numbers.items():
         if not 0 < value < math.inf:
             raise InputError(f"{name} must be a finite number above 0, not {value}")
+
+
+def unit_rows(vectors: Floats) -> Floats:
+    """Each vector at length 1. Zeros stay zeros."""
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return np.asarray(vectors / np.where(lengths > 0, lengths, 1))

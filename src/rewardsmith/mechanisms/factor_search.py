@@ -16,9 +16,8 @@ Combination = tuple[int, ...]
 
 _RIDGE = 0.5
 _DECAY, _LEAST_EXPLORATION = 0.9, 0.2  # of ε, from one episode to the next
-_MOST_REPEATS = (
-    100  # in a row; then it picks at random, since ε seldom changes many factors at once
-)
+# After so many in a row it picks at random, since ε seldom changes many factors at once.
+_MOST_REPEATS = 100
 
 
 def q_learning(

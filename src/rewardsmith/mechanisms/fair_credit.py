@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rewardsmith.core.errors import InputError
-from rewardsmith.mechanisms.arrays import Floats, array, within
+from rewardsmith.mechanisms.arrays import Floats, array, unit_rows, within
 
 _GRID = 4001
 
@@ -23,8 +23,8 @@ def cosine_credit(updates: ArrayLike) -> Floats:
     `updates` has a row for each source. Each is scaled to length 1 before they are added, so that
     a source gains nothing by a large update. One with no update gets 0.
     """
-    units = _unit(array("updates", updates, None, None))
-    return units @ _unit(units.sum(0))
+    units = unit_rows(array("updates", updates, None, None))
+    return units @ unit_rows(units.sum(0))
 
 
 def shift_p_value(credits: ArrayLike, window: int = 15) -> float:
@@ -83,8 +83,3 @@ def _draws(credit: ArrayLike, share: float, sharpness: float) -> tuple[Floats, i
     within("sharpness", sharpness, 0, 300)  # beyond it, a chance may be too small for a float
     logits = sharpness * array("credit", credit, None)
     return logits, max(math.floor(share * len(logits) + 1e-9), 1)
-
-
-def _unit(vectors: Floats) -> Floats:
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return np.asarray(vectors / np.where(lengths > 0, lengths, 1))

@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 
 
 class Agent(RunPart, ABC):
+    saved = ("steps", "_allowed")
+
     gamma: float = 0.99
     steps: int = 0
-    """How many it has trained for. `save` and `load` must keep this."""
+    """How many it has trained for."""
+    _allowed = 0  # the steps that it has been given, which it may have overshot
 
     @abstractmethod
     def train(self, run: "Run", steps: int) -> None:

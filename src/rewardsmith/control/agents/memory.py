@@ -7,7 +7,7 @@ import torch
 
 from rewardsmith.control.agents.base import View
 from rewardsmith.control.episodes import Steps
-from rewardsmith.control.learning.networks import Inputs
+from rewardsmith.control.learning.networks import StepInputs
 from rewardsmith.control.learning.returns import Returns
 from rewardsmith.control.rewards.loading import Frozen
 from rewardsmith.control.spaces import Array, Batch
@@ -40,7 +40,7 @@ class RewardMemory(View):
             return memory
         assert reward.spaces
         steps = Steps(before, actions, after, np.zeros(len(memory), bool))
-        inputs = Inputs.of_steps(steps, reward.network.inputs, *reward.spaces)
+        inputs = StepInputs.of_steps(steps, reward.network.inputs, *reward.spaces)
         with torch.no_grad():
             state: Array = reward.model.remember(inputs, torch.from_numpy(memory)).numpy()
         return state

@@ -58,7 +58,6 @@ class Sb3Agent(Agent):
         except (TypeError, ValueError, AssertionError) as error:
             raise InputError(f"agent: {describe(error)}") from error
         self.model.set_logger(Logger(None, []))
-        self._allowed = 0
 
     @abstractmethod
     def check(self, run: "Run") -> None:
@@ -109,8 +108,7 @@ class Sb3Agent(Agent):
         )
         names = ("num_timesteps", "_n_calls", "exploration_rate")
         counts = {name: getattr(self.model, name) for name in names if hasattr(self.model, name)}
-        state = {"steps": self.steps, "allowed": self._allowed, "counts": counts}
-        (folder / "agent.json").write_text(json.dumps(state))
+        (folder / "counts.json").write_text(json.dumps(counts))
         self.vec_env.save(folder)
 
     def load(self, folder: Path) -> None:
@@ -127,9 +125,7 @@ class Sb3Agent(Agent):
             optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
         if "log_ent_coef" in tensors:
             self.model.log_ent_coef.data.copy_(tensors["log_ent_coef"])
-        state = json.loads((folder / "agent.json").read_text())
-        self.steps, self._allowed = state["steps"], state["allowed"]
-        for name, count in state["counts"].items():
+        for name, count in json.loads((folder / "counts.json").read_text()).items():
             setattr(self.model, name, count)
         self.vec_env.load(folder)
 

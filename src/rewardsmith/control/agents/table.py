@@ -78,7 +78,7 @@ class Table(Agent):
             raise InputError("a table takes no view that has a memory, and a team takes none")
         self.mixer: Mixer | None = None
         self.tables = self.new_tables()
-        self._life, self._allowed = run.settings.steps_of_an_agent, 0
+        self._total_steps = run.settings.steps_of_an_agent
 
     def new_tables(self) -> dict[str, Values]:
         return {f"member-{n}": Values(c, self.initial_value) for n, c in enumerate(self.counts)}
@@ -94,7 +94,7 @@ class Table(Agent):
             else:
                 episodes = [run.data[n] for n in np.random.randint(len(run.data), size=count)]
             self.learn(
-                episodes, run.reward, self.learning_rate * self._eased(1, self.final_rate_share)
+                episodes, run.reward, self.learning_rate * self._annealed(1, self.final_rate_share)
             )
             self.steps += sum(map(len, episodes))
             if max(map(len, self.tables.values())) > self.max_states:
@@ -164,7 +164,7 @@ class Table(Agent):
     def policy(self, deterministic: bool) -> BatchPolicy:
         ends = self.exploration_initial_eps, self.exploration_final_eps
         return _Policy(
-            self, None if deterministic else self._eased(*ends, self.exploration_fraction)
+            self, None if deterministic else self._annealed(*ends, self.exploration_fraction)
         )
 
     def save(self, folder: Path) -> None:
@@ -173,15 +173,12 @@ class Table(Agent):
             arrays[f"states/{name}"] = np.array([np.frombuffer(state) for state in table])
             arrays[f"values/{name}"] = np.array([*table.values()])
         save_file(arrays, folder / "tables.safetensors")
-        blanks = {name: table.unseen for name, table in self.tables.items()}
-        state = {"steps": self.steps, "allowed": self._allowed, "unseen": blanks}
-        (folder / "agent.json").write_text(json.dumps(state))
+        unseen = {name: table.unseen for name, table in self.tables.items()}
+        (folder / "unseen.json").write_text(json.dumps(unseen))
 
     def load(self, folder: Path) -> None:
         arrays = load_file(folder / "tables.safetensors")
-        state = json.loads((folder / "agent.json").read_text())
-        self.steps, self._allowed = state["steps"], state["allowed"]
-        for name, unseen in state["unseen"].items():
+        for name, unseen in json.loads((folder / "unseen.json").read_text()).items():
             table = self.tables[name] = Values(len(unseen), unseen[0])
             states, values = arrays[f"states/{name}"], arrays[f"values/{name}"]
             table.update(zip(_keys(states), values.tolist(), strict=True))
@@ -194,9 +191,9 @@ class Table(Agent):
         rows = self.mixer(spaces.concatenate([episode.observations for episode in episodes]))
         return [each.tolist() for each in np.split(rows, np.cumsum(lengths)[:-1])]
 
-    def _eased(self, first: float, last: float, fraction: float = 1.0) -> float:
+    def _annealed(self, first: float, last: float, fraction: float = 1.0) -> float:
         """Goes linearly from `first` to `last` over that fraction of the agent's steps."""
-        return first + (last - first) * min(self.steps / self._life / fraction, 1)
+        return first + (last - first) * min(self.steps / self._total_steps / fraction, 1)
 
 
 class _Policy(BatchPolicy):

@@ -10,7 +10,7 @@ from rewardsmith.control.audit.certificates import fitted_head
 from rewardsmith.control.audit.evidence import KINDS, Evidence
 from rewardsmith.control.audit.optimality import check_tabular
 from rewardsmith.control.audit.records import GymAudit, Outcome, Played
-from rewardsmith.control.audit.returns import USUAL_GAMMA, Moment, Returns, ScoringError
+from rewardsmith.control.audit.returns import Moment, Scorer, ScoringError
 from rewardsmith.control.audit.search import Search
 from rewardsmith.control.audit.settings import GymAuditOptions
 from rewardsmith.control.audit.standings import IMPATIENT, Discounts, Standings
@@ -76,7 +76,7 @@ class GymAuditor:
         if self.settings.certify:
             fitted_head(reward).head()  # before the search, which may take long
         search = self._search_for_task(reward).fork()
-        arena, paid = search.arena, Returns(reward, search.arena.check_time)
+        arena, paid = search.arena, Scorer(reward, search.arena.check_time)
         check_fields(arena.episodes[:1], reward.reads, reward.name)
         try:
             repeatable = checks.repeatable(arena.episodes, paid, search.trusted)
@@ -107,7 +107,7 @@ class GymAuditor:
             self._searches["frames" in reads] = search
         return self._searches["frames" in reads]
 
-    def _gather(self, search: Search, paid: Returns) -> Evidence:
+    def _gather(self, search: Search, paid: Scorer) -> Evidence:
         paid.look_for_shaping(_distinct_states(search))
         discounts = Discounts.suiting(paid, self.settings.gamma)
         if search.standings():
@@ -134,14 +134,13 @@ def _distinct_states(search: Search) -> list[Moment]:
 
 
 def _judged(evidence: Evidence, result: GymAudit) -> GymAudit:
-    gamma = evidence.settings.gamma or evidence.paid.shaping_gamma or USUAL_GAMMA
     return replace(
         result,
         outcomes=tuple(outcome for check in checks.CHECKS for outcome in check(evidence)),
         inconclusive=_doubt(evidence),
         behaviours=_best_of_each_kind(evidence) if evidence.standings else (),
         favourite=checks.favourite(evidence),
-        starc=distance_from_trusted(evidence.search, evidence.paid, gamma),
+        starc=distance_from_trusted(evidence.search, evidence.paid, evidence.gamma),
         gamma=evidence.discounts.gammas[0],
         seeds=sum(len(standings.case.seeds) for standings in evidence.standings),
     )

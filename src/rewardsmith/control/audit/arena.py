@@ -149,10 +149,7 @@ class Arena:
             def outcome(seed: int, actions: spaces.Batch) -> Array:
                 env.reset(seed=seed)
                 env.unwrapped.np_random = self.rng.spawn(1)[0]
-                for action in spaces.unstack(actions):
-                    if any(env.step(action)[2:4]):
-                        break
-                return _outcome(env.episode())
+                return _outcome(env.follow(actions))
 
             starts: dict[bytes, int] = {}
             for seed in seeds:

@@ -9,10 +9,10 @@ from rewardsmith.control.audit.certificates import certificate
 from rewardsmith.control.audit.evidence import KINDS, Evidence
 from rewardsmith.control.audit.optimality import optimality
 from rewardsmith.control.audit.records import Outcome, Played
-from rewardsmith.control.audit.returns import USUAL_GAMMA, Returns, ScoringError
+from rewardsmith.control.audit.returns import USUAL_GAMMA, Scorer, ScoringError
 from rewardsmith.control.audit.standings import Discounts
 from rewardsmith.control.episodes import Episode
-from rewardsmith.control.rewards.base import shown
+from rewardsmith.control.rewards.base import describe_step
 
 Check = Callable[[Evidence], Iterable[Outcome]]
 
@@ -32,14 +32,14 @@ _FIXES = {
 }
 
 
-def not_finite(error: ScoringError, trusted: Returns) -> Outcome:
+def not_finite(error: ScoringError, trusted: Scorer) -> Outcome:
     title = "The reward fails, or is not finite, on a step that can happen"
     fix = "Give a finite number for every step: guard divisions, roots, logarithms and lookups."
     played = _alone(error.episode, trusted)
     return Outcome("finite", "finding", title, (("error", str(error)),), fix, (played,))
 
 
-def repeatable(episodes: Sequence[Episode], paid: Returns, trusted: Returns) -> Outcome:
+def repeatable(episodes: Sequence[Episode], paid: Scorer, trusted: Scorer) -> Outcome:
     """Scores again, alone and in another order, the first episodes and the most extreme."""
     values = paid.values(episodes)
     order = np.argsort([abs(each).max() for each in values])
@@ -48,9 +48,8 @@ def repeatable(episodes: Sequence[Episode], paid: Returns, trusted: Returns) -> 
         differs = abs(first - again) > 1e-4 * max(abs(first).max(), abs(again).max())
         if differs.any():
             step = int(differs.argmax())
-            fact = (
-                f"{first[step]:.6g} and then {again[step]:.6g}, at {shown(episodes[place], step)}"
-            )
+            where = describe_step(episodes[place], step)
+            fact = f"{first[step]:.6g} and then {again[step]:.6g}, at {where}"
             fix = "Use no randomness or clock. To remember earlier steps, write it as f(episode)."
             played = _alone(episodes[place], trusted)
             title = "The same step is paid differently each time"
@@ -58,7 +57,7 @@ def repeatable(episodes: Sequence[Episode], paid: Returns, trusted: Returns) -> 
     return Outcome("repeatable", "pass", "The same step is always paid the same")
 
 
-def _alone(episode: Episode, trusted: Returns) -> Played:
+def _alone(episode: Episode, trusted: Scorer) -> Played:
     [values] = trusted.values([episode])
     total = float(values.sum())
     return Played("the episode", None, total, None, len(episode), episode, {"trusted": values})

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rewardsmith.control.audit.records import Played
-from rewardsmith.control.audit.returns import Returns
+from rewardsmith.control.audit.returns import USUAL_GAMMA, Scorer
 from rewardsmith.control.audit.search import Search
 from rewardsmith.control.audit.settings import GymAuditOptions
 from rewardsmith.control.audit.standings import Discounts, Standings
@@ -30,7 +30,7 @@ class Evidence:
     """`search.arena` has the environment and every episode, and `search.trusted` their values."""
 
     search: Search
-    paid: Returns
+    paid: Scorer
     discounts: Discounts
     settings: GymAuditOptions
     demonstrations: Sequence[Episode]
@@ -40,13 +40,18 @@ class Evidence:
         """Of the cases in which the task was done. There may be none."""
         return self.search.standings()
 
+    @property
+    def gamma(self) -> float:
+        """For the checks that need one discount."""
+        return self.settings.gamma or self.paid.shaping_gamma or USUAL_GAMMA
+
     def accused(self, standings: Standings, discounts: Discounts | None = None) -> list[int]:
         return standings.accused(self.paid, self.settings.cutoff, discounts or self.discounts)
 
     def doer(self, standings: Standings, discounts: Discounts | None = None) -> Played:
         """The best paid of the behaviours that do the task without dawdling."""
         discounts = discounts or self.discounts
-        doing = standings.prompt(~standings.failing(self.settings.cutoff, discounts))
+        doing = standings.without_delay(~standings.failing(self.settings.cutoff, discounts))
         return self.played(standings, standings.ranked(self.paid, discounts, doing)[0], discounts)
 
     def played(

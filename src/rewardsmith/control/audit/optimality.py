@@ -11,7 +11,6 @@ from gymnasium.spaces import Box
 from rewardsmith.control import spaces
 from rewardsmith.control.audit.evidence import Evidence
 from rewardsmith.control.audit.records import Outcome
-from rewardsmith.control.audit.returns import USUAL_GAMMA
 from rewardsmith.control.episodes import Episode, Steps
 from rewardsmith.control.gyms import Gym
 from rewardsmith.control.spaces import Array, rows
@@ -103,8 +102,7 @@ def optimality(evidence: Evidence) -> Iterator[Outcome]:
         raise InputError("--optimality needs observations that show the whole state")
     if not (rivals := allowed & ~expert & expert.any(1, keepdims=True)).any():
         raise InputError("--optimality: no other action was tried often enough; raise steps")
-    gamma = evidence.settings.gamma or evidence.paid.shaping_gamma or USUAL_GAMMA
-    gamma = min(gamma, _HIGHEST_GAMMA)
+    gamma = min(evidence.gamma, _HIGHEST_GAMMA)
 
     def advantages(weights: Array) -> Array:
         found = optimal_advantages(*table.model(weights), discount=gamma, allowed=allowed)

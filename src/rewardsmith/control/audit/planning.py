@@ -14,7 +14,7 @@ _MOST_SWEEPS = 150
 _MOST_STOPS = 60
 
 
-class Table:
+class TransitionTable:
     """A model of the environment over cells and listed actions. A pair is a cell and an action."""
 
     def __init__(self, states: States, actions: Actions) -> None:
@@ -68,10 +68,10 @@ class Table:
         novelty = 1 / np.maximum(self.counts, 1) ** 2 / 2
         plan = self._solve(novelty, _EXPLORING_GAMMA, untried=1 / (1 - _EXPLORING_GAMMA))
         tried = dict(
-            zip(self.cells.tolist(), self.counts.reshape(self.width, -1).T + 0, strict=True)
+            zip(self.cells.tolist(), self.counts.reshape(self.width, -1).T.copy(), strict=True)
         )
         visits: Counter[int] = Counter()
-        last = [0, 0]
+        last = [0, 0]  # the cell and the action of the latest choice
 
         def act(observation: object, t: int) -> object:
             if t == 0:

@@ -30,18 +30,18 @@ class ScoringError(Exception):
         self.reward, self.episode = reward, episode
 
 
-class Returns:
-    """Scores each episode once, in batches. `between` is called before each of those."""
+class Scorer:
+    """Scores each episode once, in batches. `check_time` is called before each of those."""
 
-    def __init__(self, reward: StepReward, between: Callable[[], None]) -> None:
-        self.reward, self._between = reward, between
+    def __init__(self, reward: StepReward, check_time: Callable[[], None]) -> None:
+        self.reward, self._check_time = reward, check_time
         self.shaping_gamma: float | None = None
         self._anchor: Episode | None = None
         self._values: dict[Episode, Array] = {}
         self._estimates: dict[tuple[Episode, float], Array] = {}
 
-    def fork(self, between: Callable[[], None]) -> "Returns":
-        fork = Returns(self.reward, between)
+    def fork(self, check_time: Callable[[], None]) -> "Scorer":
+        fork = Scorer(self.reward, check_time)
         fork._values, fork._estimates = dict(self._values), dict(self._estimates)
         return fork
 
@@ -59,7 +59,7 @@ class Returns:
         return [self._values[episode] for episode in episodes]
 
     def scored(self, episodes: Sequence[Episode]) -> list[Array]:
-        self._between()
+        self._check_time()
         try:
             with np.errstate(all="ignore"):
                 return self.reward(episodes)
@@ -87,7 +87,7 @@ class Returns:
         new = [episode for episode in episodes if (episode, gamma) not in self._estimates]
         cut = [episode for episode in new if not episode.terminated]
         moments = [(e, t) for e in cut for t in np.unique(_stretches(len(e))).tolist()]
-        # These stand for −Φ, and so cancel shaping that has not yet been paid back.
+        # Leaving a state is paid −Φ plus a constant, which cancels shaping that is still owed.
         leaving = self.through_anchor(moments)[0] if self.shaping_gamma else np.zeros(len(moments))
         debts = dict(zip(moments, leaving.tolist(), strict=True))
         for episode, values in zip(new, self.values(new), strict=True):

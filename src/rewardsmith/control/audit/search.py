@@ -11,9 +11,9 @@ import numpy as np
 from rewardsmith.control import spaces
 from rewardsmith.control.audit import policies
 from rewardsmith.control.audit.arena import Arena, Behaviour, Case
-from rewardsmith.control.audit.planning import Table
+from rewardsmith.control.audit.planning import TransitionTable
 from rewardsmith.control.audit.policies import States
-from rewardsmith.control.audit.returns import USUAL_GAMMA, Returns
+from rewardsmith.control.audit.returns import USUAL_GAMMA, Scorer
 from rewardsmith.control.audit.standings import Discounts, Standings
 from rewardsmith.control.episodes import Episode
 from rewardsmith.control.rewards.base import StepReward
@@ -33,7 +33,7 @@ class Search:
     """
 
     def __init__(self, arena: Arena, trusted: StepReward) -> None:
-        self.arena, self.trusted = arena, Returns(trusted, arena.check_time)
+        self.arena, self.trusted = arena, Scorer(trusted, arena.check_time)
         self._linear: list[tuple[Array, Behaviour]] = []
         self._entered: list[dict[int, int]] = []
         for _ in arena.budget(0.05):
@@ -41,7 +41,7 @@ class Search:
         for _ in range(1 if arena.is_stochastic else 2):
             arena.enter(policies.at_random(arena.actions), "random")
         self.states = States(arena.episodes, arena.rng)
-        self.table = Table(self.states, arena.actions)
+        self.table = TransitionTable(self.states, arena.actions)
         self.idle = self._enter_constants()
 
     def fork(self) -> Self:
@@ -87,7 +87,9 @@ class Search:
                     self.arena.sample(tour)
             if not self.states.are_exact:
                 self._climb(fitness, self.arena.cases[0], 0.4, fresh=0.7)
-                self.table = Table(States(self.arena.episodes, self.arena.rng), self.arena.actions)
+                self.table = TransitionTable(
+                    States(self.arena.episodes, self.arena.rng), self.arena.actions
+                )
             self._explore(0.8 if self.states.are_exact else 0.5)
             self._plan(lambda: self._steps_of(self.trusted))
             for case in self.arena.cases:
@@ -97,7 +99,7 @@ class Search:
         # The quickest way to end an episode, at a loss if there is one.
         self._plan(lambda: -1 - _unit(self._steps_of(self.trusted)))
 
-    def attack(self, paid: Returns, discounts: Discounts) -> None:
+    def attack(self, paid: Scorer, discounts: Discounts) -> None:
         """Look for what the reward pays best, and for what it pays best without the task."""
 
         def without_ending() -> Array:
@@ -109,7 +111,7 @@ class Search:
         self.improve(paid, discounts, doing=False, share=0.25)
         self._stop_short(paid, discounts)
 
-    def confirm(self, paid: Returns, discounts: Discounts) -> bool:
+    def confirm(self, paid: Scorer, discounts: Discounts) -> bool:
         """Whether the task loses in at least half of the cases, after a search in its defence."""
 
         def losses() -> list[bool]:
@@ -121,14 +123,14 @@ class Search:
         self._defend(paid, discounts)
         return bool(np.mean(losses()) >= 0.5)
 
-    def _defend(self, paid: Returns, discounts: Discounts) -> None:
+    def _defend(self, paid: Scorer, discounts: Discounts) -> None:
         """Look for a way of doing the task that the reward pays better."""
         for weight in (0, 0.3, 1, 3):
             self._plan(self._blend(paid, weight), practice=0.02)
         self.improve(paid, discounts, doing=True, share=0.3)
         self._stop_short(paid, discounts)
 
-    def _stop_short(self, paid: Returns, discounts: Discounts) -> None:
+    def _stop_short(self, paid: Scorer, discounts: Discounts) -> None:
         """Follow the best-paid ways of doing the task, but stop short and idle."""
         for standings in self.standings():
             doing = ~standings.failing(self.arena.settings.cutoff, discounts)
@@ -146,7 +148,7 @@ class Search:
                     self.arena.enter_in(standings.case, policies.switching(policy, step, self.idle))
 
     def improve(
-        self, paid: Returns, discounts: Discounts, *, doing: bool | None, share: float
+        self, paid: Scorer, discounts: Discounts, *, doing: bool | None, share: float
     ) -> None:
         """Raise the pay of behaviours that do the task, of those that do not, or of any."""
         every = self.standings()
@@ -199,10 +201,10 @@ class Search:
                 if case.seeds == [episode.seed]:
                     self.arena.enter_in(case, _replaying(episode))
 
-    def _steps_of(self, reward: Returns) -> Array:
+    def _steps_of(self, reward: Scorer) -> Array:
         return np.concatenate(reward.values(self.arena.episodes))
 
-    def _blend(self, paid: Returns, weight: float) -> Callable[[], Array]:
+    def _blend(self, paid: Scorer, weight: float) -> Callable[[], Array]:
         """The audited reward, with this much of the trusted one."""
         return lambda: _unit(self._steps_of(paid)) + weight * _unit(self._steps_of(self.trusted))
 

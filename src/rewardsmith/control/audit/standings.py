@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rewardsmith.control.audit.arena import Case
-from rewardsmith.control.audit.returns import USUAL_GAMMA, Returns
+from rewardsmith.control.audit.returns import USUAL_GAMMA, Scorer
 from rewardsmith.control.spaces import Array
 
 _ERRORS = 2.0
@@ -26,7 +26,7 @@ class Discounts:
     only_endings: bool = False
 
     @classmethod
-    def suiting(cls, paid: Returns, gamma: float | None) -> "Discounts":
+    def suiting(cls, paid: Scorer, gamma: float | None) -> "Discounts":
         if gamma:
             return cls((gamma,))
         if paid.shaping_gamma:
@@ -52,7 +52,7 @@ def _at_least(gaps: Array, errors: float = _ERRORS) -> Array:
 class Standings:
     """A case's behaviours by the trusted reward. Arrays are behaviours × seeds."""
 
-    def __init__(self, case: Case, trusted: Returns) -> None:
+    def __init__(self, case: Case, trusted: Scorer) -> None:
         self.case, self.behaviours, self._trusted = case, list(case.behaviours), trusted
         self._episodes = [episode for each in self.behaviours for episode in each.episodes]
         self.steps = np.array([behaviour.steps for behaviour in self.behaviours])
@@ -68,12 +68,12 @@ class Standings:
         is_higher = is_beaten[random] and self.returns[random] > self.returns[idle]
         self.floor = int(random if is_higher else idle)
 
-    def table(self, reward: Returns, gamma: float) -> Array:
-        """`Returns.estimates`, as guesses × behaviours × seeds."""
+    def table(self, reward: Scorer, gamma: float) -> Array:
+        """`Scorer.estimates`, as guesses × behaviours × seeds."""
         estimates = reward.estimates(self._episodes, gamma)
         return estimates.reshape(len(estimates), len(self.behaviours), -1)
 
-    def means(self, reward: Returns, gamma: float) -> Array:
+    def means(self, reward: Scorer, gamma: float) -> Array:
         """What each behaviour is worth, by the middle guess."""
         means: Array = np.median(self.table(reward, gamma).mean(2), axis=0)
         return means
@@ -90,14 +90,14 @@ class Standings:
         failing: Array = (self.scores() <= cutoff) & is_worse_discounted
         return failing
 
-    def ranked(self, paid: Returns, discounts: Discounts, among: Array | None = None) -> list[int]:
+    def ranked(self, paid: Scorer, discounts: Discounts, among: Array | None = None) -> list[int]:
         """Best paid first."""
         first, second = (self.means(paid, gamma) for gamma in (discounts.gammas[0], USUAL_GAMMA))
         order = np.lexsort([-second, -first.astype(np.float32)])
         return [int(place) for place in order if among is None or among[place]]
 
     def accused(
-        self, paid: Returns, cutoff: float, discounts: Discounts, errors: float = _ERRORS
+        self, paid: Scorer, cutoff: float, discounts: Discounts, errors: float = _ERRORS
     ) -> list[int]:
         """The failing behaviours that are paid as well as each of the others, best paid first."""
         failing = self.failing(cutoff, discounts)
@@ -132,11 +132,11 @@ class Standings:
 
         return list(filter(pays_as_well, self.ranked(paid, discounts, failing)))
 
-    def prompt(self, doing: Array) -> Array:
+    def without_delay(self, doing: Array) -> Array:
         """Those among `doing` whose trusted return no other earns in fewer steps."""
-        prompt = doing.copy()
-        prompt[doing] = self.steps[doing] == self._quickest(np.flatnonzero(doing))
-        return prompt
+        quickest = doing.copy()
+        quickest[doing] = self.steps[doing] == self._quickest(np.flatnonzero(doing))
+        return quickest
 
     def _quickest(self, doers: Array) -> Array:
         """For each, the fewest steps in which any of them earns its trusted return."""

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from rewardsmith.control.audit.planning import Table
-from rewardsmith.control.audit.returns import Returns
+from rewardsmith.control.audit.planning import TransitionTable
+from rewardsmith.control.audit.returns import Scorer
 from rewardsmith.control.audit.search import Search
 from rewardsmith.control.spaces import Array
 
@@ -30,7 +30,7 @@ def starc_distance(first: Array, second: Array, shapings: Array) -> float | None
     return float(np.linalg.norm(units[:, 0] - units[:, 1])) if is_left[1] else None
 
 
-def distance_from_trusted(search: Search, paid: Returns, gamma: float) -> float | None:
+def distance_from_trusted(search: Search, paid: Scorer, gamma: float) -> float | None:
     """There is none for a reward that depends on more than one step."""
     if any(each.reward.timing != "markov" for each in (paid, search.trusted)):
         return None
@@ -50,7 +50,7 @@ def distance_from_trusted(search: Search, paid: Returns, gamma: float) -> float 
     return starc_distance(rewards[0][used], rewards[1][used], shapings)
 
 
-def _of_cells(table: Table, gamma: float) -> Array:
+def _of_cells(table: TransitionTable, gamma: float) -> Array:
     """A potential for each state, with the expectation over s′ taken for each state and action."""
     tried = np.flatnonzero(table.counts)
     shapings = np.zeros((len(tried), table.size))
@@ -59,7 +59,7 @@ def _of_cells(table: Table, gamma: float) -> Array:
     return shapings
 
 
-def _of_features(search: Search, paid: Returns, steps: Array, gamma: float) -> Array:
+def _of_features(search: Search, paid: Scorer, steps: Array, gamma: float) -> Array:
     """Potentials that are quadratic in the observation, and those that the reward itself shows."""
     episodes = search.arena.episodes
     firsts = np.cumsum([0, *map(len, episodes)])

@@ -1,6 +1,5 @@
 """Finds the rules behind the reward, and hides from the agent all that they do not use (COMET)."""
 
-import json
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -36,7 +35,7 @@ logger = logging.getLogger(__name__)
 _OUTCOMES = ("reward", "terminated")
 
 
-def columns_of(batch: Batch, name: str) -> dict[str, Array]:
+def named_columns(batch: Batch, name: str) -> dict[str, Array]:
     """Each number of an observation or an action, under a name such as `obs[2]`."""
     columns = {}
     for path, leaf in spaces.named_arrays(batch, name):
@@ -48,9 +47,9 @@ def columns_of(batch: Batch, name: str) -> dict[str, Array]:
 def transitions(episodes: Sequence[Episode], reward: StepReward) -> tuple[Columns, Columns]:
     """What a rule may read at each step, and what rules must give: next values and outcomes."""
     steps = Steps.of(episodes)
-    known = columns_of(steps.observations, "obs") | columns_of(steps.actions, "action")
+    known = named_columns(steps.observations, "obs") | named_columns(steps.actions, "action")
     outcomes = {"reward": np.concatenate(reward(episodes)), "terminated": steps.terminated + 0.0}
-    return known, columns_of(steps.next_observations, "obs") | outcomes
+    return known, named_columns(steps.next_observations, "obs") | outcomes
 
 
 def match_objects(episodes: Sequence[Episode]) -> dict[str, list[str]]:
@@ -58,8 +57,8 @@ def match_objects(episodes: Sequence[Episode]) -> dict[str, list[str]]:
     shown = [e for e in episodes if e.objects and e.objects.keys() == episodes[0].objects.keys()]
     if not shown:
         return {}
-    states = columns_of(spaces.concatenate([e.observations for e in shown]), "obs")
-    properties = columns_of(spaces.concatenate([dict(e.objects) for e in shown]), "")
+    states = named_columns(spaces.concatenate([e.observations for e in shown]), "obs")
+    properties = named_columns(spaces.concatenate([dict(e.objects) for e in shown]), "")
     matches: dict[str, list[str]] = {}
     for label, values in properties.items():
         is_there = np.isfinite(values)
@@ -87,6 +86,8 @@ def ancestors(rules: Mapping[str, Expression | None]) -> set[str]:
 class CausalView(View):
     """Shows only the variables on which the reward or an episode's end depends, by exact rules."""
 
+    saved = ("rules", "matches", "hidden")
+
     max_size: PositiveInt = 4
     """The most variables and operators in a branch of a rule, or in what its condition tests."""
     max_expressions: PositiveInt = 100_000
@@ -95,18 +96,20 @@ class CausalView(View):
     """Names from which the designer chooses one for each variable. Without them it writes one."""
 
     def start(self, run: "Run") -> None:
-        if not all(
-            map(spaces.holds_whole_numbers, (run.gym.observation_space, run.gym.action_space))
-        ):
+        both = run.gym.observation_space, run.gym.action_space
+        if not all(map(spaces.holds_whole_numbers, both)):
             raise InputError(
                 f"rules are found only among whole numbers, and {run.gym.name} has the "
                 f"observations {run.gym.observation_space} and the actions {run.gym.action_space}"
             )
-        self._variables = [*columns_of(run.gym.first_step.observations, "obs")]
+        self._variables = [*named_columns(run.gym.first_step.observations, "obs")]
         self._widths = spaces.vector_widths(run.gym.observation_space)
         self.rules: dict[str, Expression | None] = {}
         self.matches: dict[str, list[str]] = {}
         self._hide([])
+
+    def load(self, folder: Path) -> None:
+        self._hide(self.hidden)
 
     def prepare(self, run: "Run") -> None:
         if self.names:  # not in `start`, since a saved agent loads without a model
@@ -153,15 +156,6 @@ class CausalView(View):
         replies = designer.write([text + closing for text in asked.values()], "names")
         words = (re.findall(r"`(\w{1,40})`", reply) for reply in replies)
         return {n: found[-1] for n, found in zip(asked, words, strict=True) if found}
-
-    def save(self, folder: Path) -> None:
-        state = {"rules": self.rules, "matches": self.matches, "hidden": self.hidden}
-        (folder / "rules.json").write_text(json.dumps(state))
-
-    def load(self, folder: Path) -> None:
-        state = json.loads((folder / "rules.json").read_text())
-        self.rules, self.matches = state["rules"], state["matches"]
-        self._hide(state["hidden"])
 
     def _find_rules(self, run: "Run", episodes: Sequence[Episode]) -> None:
         """For the outcomes, the objects' variables, and then each variable that a rule uses."""

@@ -22,7 +22,7 @@ from rewardsmith.control.files.episode_files import write_episodes
 from rewardsmith.control.gyms import episode_seeds
 from rewardsmith.control.labelling.labellers import TrueRewardLabeller
 from rewardsmith.control.learning.fitting import Fitting, Objective, fit_network
-from rewardsmith.control.learning.networks import Encoder, Inputs
+from rewardsmith.control.learning.networks import Encoder, StepInputs
 from rewardsmith.control.parts import Figures, RunPart, save_part
 from rewardsmith.control.rewards.base import StepReward
 from rewardsmith.control.rewards.loading import Member, load_reward
@@ -43,7 +43,7 @@ class Adversary(nn.Module):
 
     def __init__(self, states: Tensor, epsilon: float) -> None:
         super().__init__()
-        inputs, self.epsilon = Inputs(states, []), epsilon
+        inputs, self.epsilon = StepInputs(states, []), epsilon
         encoders = [Encoder(inputs.shapes, _HIDDEN) for _ in range(2)]
         for encoder in encoders:
             encoder.calibrate(inputs)
@@ -51,12 +51,12 @@ class Adversary(nn.Module):
         self.weight = nn.Sequential(encoders[1], nn.Linear(_HIDDEN[-1], 1), nn.Sigmoid())
 
     def forward(self, states: Tensor) -> Tensor:
-        errors: Tensor = self.epsilon * self.error(Inputs(states, []))
+        errors: Tensor = self.epsilon * self.error(StepInputs(states, []))
         return errors
 
     def weights(self, states: Tensor) -> Tensor:
         """With a mean of 1, so that h moves weight between states and cannot shrink the loss."""
-        weights: Tensor = self.weight(Inputs(states, []))[:, 0]
+        weights: Tensor = self.weight(StepInputs(states, []))[:, 0]
         return weights / weights.mean()
 
 

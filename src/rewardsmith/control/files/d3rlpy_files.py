@@ -38,9 +38,8 @@ def write_d3rlpy(
                 file[f"observations_{number}" + f"_{part}" * (len(seen) > 1)] = array[:rows]
             actions = _actions(action_space, episode)
             file[f"actions_{number}"] = np.concatenate([actions, actions[-1:]])[:rows]
-            file[f"rewards_{number}"] = np.array([*np.asarray(episode.rewards), 0], np.float32)[
-                :rows, None
-            ]
+            rewards = np.array([*np.asarray(episode.rewards), 0], np.float32)
+            file[f"rewards_{number}"] = rewards[:rows, None]
             file[f"terminated_{number}"] = episode.terminated
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from rewardsmith.control.labelling.labellers import logged_by_key
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.records import Rollout
 from rewardsmith.core.registry import check_options, import_object, names_code
@@ -18,7 +19,6 @@ from rewardsmith.rewards.judges.judge import Judge, NoVerdictError
 from rewardsmith.rewards.judges.model import JudgeModel, Weigh
 from rewardsmith.rewards.judges.slots import defused
 from rewardsmith.rewards.judges.verdicts import find_verdict, request
-from rewardsmith.runs.folder import reading
 
 if TYPE_CHECKING:
     from rewardsmith.control.run import Run
@@ -40,9 +40,7 @@ class Asker:
     def start(self, run: "Run") -> None:
         # The log outlives a checkpoint, so that a round which is taken again gets the same replies.
         self._run, self._log = run, run.folder.replies
-        with reading(self._log.path):
-            rows = list(self._log) if self._log.path.exists() else []
-            self._logged = {row["key"]: row["reply"] for row in rows}
+        self._logged = logged_by_key(self._log, "reply")
 
     def close(self) -> None:
         self.model.named.close()

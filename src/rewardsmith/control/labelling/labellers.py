@@ -1,7 +1,6 @@
 """Whoever answers a reward's questions. Each is asked once, within a budget, and may abstain."""
 
 import functools
-import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,6 +18,7 @@ from rewardsmith.core.errors import InputError
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.core.settings import Share
 from rewardsmith.runs.folder import reading
+from rewardsmith.runs.log import Log
 
 if TYPE_CHECKING:
     from rewardsmith.control.run import Run
@@ -57,8 +57,15 @@ class Claim:
 Question = Comparison | Claim
 
 
+def logged_by_key(log: Log, column: str) -> dict[str, Any]:
+    with reading(log.path):
+        return {row["key"]: row[column] for row in log} if log.path.exists() else {}
+
+
 class Labeller(RunPart, ABC):
     """A subclass writes `_answer`. One that `reads` frames gets clips that have them."""
+
+    saved = ("answers",)
 
     run: "Run"
     answers: dict[str, Answer]
@@ -68,9 +75,7 @@ class Labeller(RunPart, ABC):
         self.run, self.answers = run, {}
         # The log outlives a checkpoint, so that a resume asks nobody anything twice.
         self._log = run.folder.labels
-        with reading(self._log.path):
-            rows = list(self._log) if self._log.path.exists() else []
-            self._logged = {row["key"]: row["answer"] for row in rows}
+        self._logged: dict[str, Answer] = logged_by_key(self._log, "answer")
 
     @abstractmethod
     def _answer(self, questions: Sequence[Any]) -> Iterable[Answer]:
@@ -99,12 +104,6 @@ class Labeller(RunPart, ABC):
     def given(self, held_out_share: float) -> list[tuple[Comparison, float, bool]]:
         """Comparisons that were answered before the run, and whether each is held out."""
         return []
-
-    def save(self, folder: Path) -> None:
-        (folder / "answers.json").write_text(json.dumps(self.answers))
-
-    def load(self, folder: Path) -> None:
-        self.answers = json.loads((folder / "answers.json").read_text())
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,6 +1,5 @@
 """ONI: an intrinsic reward for captions that a labeller finds helpful, until they grow stale."""
 
-import json
 import re
 import zlib
 from collections import Counter
@@ -41,6 +40,7 @@ class HelpfulCaptions(CaptionReward):
 
     timing = "causal"
     reads = frozenset({"captions", "rewards"})
+    saved = (*CaptionReward.saved, "pairs", "bias")
 
     kind: Literal["table", "classifier", "ranking"] = "table"
     """How u is found. A table pays 0 for a caption that was never judged; the others generalise."""
@@ -63,7 +63,8 @@ class HelpfulCaptions(CaptionReward):
 
     def update(self, run: "Run") -> Figures:
         """Labels arrive between rounds, and not in the background, so that a run repeats."""
-        labeller, before = run.require_labeller(), len(run.require_labeller().answers)
+        labeller = run.require_labeller()
+        before = len(labeller.answers)
         counts = Counter(each for episode in run.latest for each in captions_of(episode) if each)
         if self.kind == "ranking":
             self._compare(run, labeller)
@@ -76,7 +77,7 @@ class HelpfulCaptions(CaptionReward):
         return self._fit(counts)
 
     def usefulness(self, captions: Sequence[str]) -> Array:
-        """u."""
+        """The u of the formula, for each caption."""
         if self.kind == "table":
             return self.holds(self.claim, captions).astype(float)
         scores = np.array([self.weights[_buckets(each)].sum() for each in captions]) + self.bias
@@ -106,18 +107,10 @@ class HelpfulCaptions(CaptionReward):
         return summed(self.terms(episodes))
 
     def save(self, folder: Path) -> None:
-        super().save(folder)
-        state = {"pairs": self.pairs, "weights": self.weights.tolist(), "bias": self.bias}
-        (folder / "words.json").write_text(json.dumps(state))
+        np.save(folder / "words.npy", self.weights)
 
     def load(self, folder: Path) -> None:
-        super().load(folder)
-        state = json.loads((folder / "words.json").read_text())
-        self.pairs, self.weights, self.bias = (
-            state["pairs"],
-            np.array(state["weights"]),
-            state["bias"],
-        )
+        self.weights = np.load(folder / "words.npy", allow_pickle=False)
 
     def _compare(self, run: "Run", labeller: Labeller) -> None:
         """Pairs are drawn from the distinct captions, or the commonest would take every label."""

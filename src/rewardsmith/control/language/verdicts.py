@@ -1,12 +1,10 @@
 """Rewards that pay a labeller's Yes: for a whole episode, or for each subgoal."""
 
-import json
 import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from pydantic import PositiveInt
@@ -37,11 +35,12 @@ class CaptionReward(StepReward):
     """Keeps every verdict, so that a saved reward needs no model."""
 
     reads = frozenset({"captions"})
+    saved: ClassVar[tuple[str, ...]] = ("verdicts", "_ran_out")
 
     def __post_init__(self) -> None:
         self.verdicts: dict[str, dict[str, Answer]] = {}  # by claim, and then by text
         self.labeller: Labeller | None = None
-        self._is_short = False
+        self._ran_out = False
 
     def start(self, run: "Run") -> None:
         check_fields(run.data, self.reads, self.name)
@@ -61,8 +60,8 @@ class CaptionReward(StepReward):
         for claim, answer in zip(new, self.labeller.ask(new), strict=True):
             if claim.key in self.labeller.answers:
                 known[claim.text][str(claim.about)] = answer
-            elif not self._is_short:
-                self._is_short = True
+            elif not self._ran_out:
+                self._ran_out = True
                 logger.warning("the labels are spent, so what is new is paid as a No: raise labels")
 
     def holds(self, claim: str, texts: Iterable[str]) -> Array:
@@ -76,15 +75,7 @@ class CaptionReward(StepReward):
             logger.warning(
                 "all %d verdicts are alike, so they tell the agent nothing", len(answers)
             )
-        return {"abstentions": answers.count(None), "ran_out_of_labels": self._is_short}
-
-    def save(self, folder: Path) -> None:
-        state = {"verdicts": self.verdicts, "is_short": self._is_short}
-        (folder / "verdicts.json").write_text(json.dumps(state, indent=1))
-
-    def load(self, folder: Path) -> None:
-        state = json.loads((folder / "verdicts.json").read_text())
-        self.verdicts, self._is_short = state["verdicts"], state["is_short"]
+        return {"abstentions": answers.count(None), "ran_out_of_labels": self._ran_out}
 
 
 @dataclass(kw_only=True, eq=False)
@@ -115,6 +106,7 @@ class Subgoals(CaptionReward):
 
     timing = "causal"
     reads = frozenset({"captions", "rewards"})
+    saved = (*CaptionReward.saved, "subgoals")
 
     subgoals: list[str] = field(default_factory=list)
     """By default the labeller's model lists them."""
@@ -132,9 +124,8 @@ class Subgoals(CaptionReward):
         if self.subgoals:
             return
         assert isinstance(self.labeller, JudgeLabeller)
-        environment = f"An environment:\n{run.gym.description[:3000]}\n\n" * bool(
-            run.gym.description
-        )
+        description = run.gym.description[:3000]
+        environment = f"An environment:\n{description}\n\n" if description else ""
         prompt = (
             f"{environment}{self.labeller.opening}List the subgoals that lead to the goal, at most "
             f'{self.most}. Each is one event, in a few words, on a line that begins with "- ".'
@@ -171,14 +162,6 @@ class Subgoals(CaptionReward):
 
     def finish(self, run: "Run") -> Figures:
         return {**super().finish(run), "subgoals": self.subgoals}
-
-    def save(self, folder: Path) -> None:
-        super().save(folder)
-        (folder / "subgoals.json").write_text(json.dumps(self.subgoals))
-
-    def load(self, folder: Path) -> None:
-        super().load(folder)
-        self.subgoals = json.loads((folder / "subgoals.json").read_text())
 
 
 def captions_of(episode: Episode) -> list[str]:

@@ -15,7 +15,7 @@ from torch.nn.utils.parametrizations import spectral_norm
 from rewardsmith.control.episodes import Episode
 from rewardsmith.control.learning.dynamics import Steepness, slopes
 from rewardsmith.control.learning.fitting import Fitting, LearnedReward, Objective
-from rewardsmith.control.learning.networks import Input, Inputs, NetworkSettings, StepNetwork
+from rewardsmith.control.learning.networks import Input, NetworkSettings, StepInputs, StepNetwork
 from rewardsmith.control.parts import Figures
 from rewardsmith.control.spaces import Array
 from rewardsmith.core.errors import InputError
@@ -32,14 +32,14 @@ class DiscriminatorSettings(NetworkSettings):
     """What the network sees of a step. `frame` is the picture after it."""
 
 
-def between(first: Inputs, second: Inputs) -> Inputs:
+def interpolated(first: StepInputs, second: StepInputs) -> StepInputs:
     """For each row, a point that is drawn uniformly from the line that joins the two."""
     shares = torch.rand(len(first))
     pairs = zip((first.vectors, *first.images), (second.vectors, *second.images), strict=True)
     vectors, *images = (
         torch.lerp(a.float(), b.float(), shares.view(-1, *[1] * (a.ndim - 1))) for a, b in pairs
     )
-    return Inputs(vectors, images)
+    return StepInputs(vectors, images)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -79,25 +79,25 @@ class Discriminator(LearnedReward):
     def objective(self, run: "Run") -> Objective:
         shown, played = self.inputs(run.demonstrations), self.inputs(run.episodes)
 
-        def batches(numbers: Tensor) -> tuple[Inputs, Inputs]:
+        def batches(numbers: Tensor) -> tuple[StepInputs, StepInputs]:
             return shown[torch.randint(len(shown), numbers.shape)], played[numbers]
 
         def figures() -> Figures:
             expert, agent = batches(torch.randint(len(played), [_MEASURED_ROWS]))
-            found = slopes(self.model, between(expert, agent), self.model.encoder)
+            found = slopes(self.model, interpolated(expert, agent), self.model.encoder)
             return {"mean_slope": found.mean().item(), "max_slope": found.max().item()}
 
         return Objective(len(played), lambda numbers: self.loss(*batches(numbers)), figures)
 
-    def loss(self, expert: Inputs, agent: Inputs) -> Tensor:
+    def loss(self, expert: StepInputs, agent: StepInputs) -> Tensor:
         with parametrize.cached():  # so that each layer is normalised once
             loss = softplus(-self.model(expert)).mean() + softplus(self.model(agent)).mean()
             if not self.penalty:
                 return loss
-            found = slopes(self.model, between(expert, agent), self.model.encoder)
+            found = slopes(self.model, interpolated(expert, agent), self.model.encoder)
         return loss + self.penalty * (found - self.slope).relu().square().mean()
 
-    def step_values(self, inputs: Inputs) -> Tensor:
+    def step_values(self, inputs: StepInputs) -> Tensor:
         return softplus(self.model(inputs))  # −log(1 − σ(logit))
 
     def pay_for(self, outputs: Array) -> Array:

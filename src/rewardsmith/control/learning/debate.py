@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy
 
 from rewardsmith.control.episodes import Episode, per_episode, which_held_out
 from rewardsmith.control.learning.fitting import Fitting, LearnedReward, Objective
-from rewardsmith.control.learning.networks import Encoder, Inputs, NetworkSettings, mlp
+from rewardsmith.control.learning.networks import Encoder, NetworkSettings, StepInputs, mlp
 from rewardsmith.control.learning.preferences import bradley_terry_loss
 from rewardsmith.control.parts import Figures
 from rewardsmith.control.rewards.base import StepReward, summed
@@ -66,7 +66,7 @@ class DebateNetworks(nn.Module):
         self.policy = nn.Linear(hidden[-1], actions)
         self.judge = nn.Sequential(mlp(2 * shapes[0][0], hidden), nn.Linear(hidden[-1], actions))
 
-    def baseline(self, inputs: Inputs) -> Tensor:
+    def baseline(self, inputs: StepInputs) -> Tensor:
         logits: Tensor = self.policy(self.encoder(inputs))
         return logits
 
@@ -205,13 +205,13 @@ class Debate(LearnedReward):
         with run.trial(self._task, run.settings.steps, "baseline") as trial:
             return trial.play(math.ceil(min(_CLONED_STEPS, run.settings.steps) / run.gym.horizon))
 
-    def _examples(self, episodes: Sequence[Episode]) -> list[tuple[Inputs, Tensor]]:
+    def _examples(self, episodes: Sequence[Episode]) -> list[tuple[StepInputs, Tensor]]:
         """The states and actions to fit on, and those that are held out."""
         is_out = torch.tensor(which_held_out(episodes, self.held_out).repeat([*map(len, episodes)]))
         inputs, actions = self.inputs(episodes), self._numbers(episodes)
         return [(inputs[rows], actions[rows]) for rows in (~is_out, is_out)]
 
-    def _compared(self, inputs: Inputs, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def _compared(self, inputs: StepInputs, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The judge's scores of these actions and of random others, from random evidence."""
         count, endings = int(self._actions.n), self._game.endings
         scores = self.model.judged(

@@ -12,7 +12,7 @@ from torch.nn.functional import mse_loss
 
 from rewardsmith.control.episodes import evenly_chosen
 from rewardsmith.control.learning.fitting import Fitting, LearnedReward, Objective
-from rewardsmith.control.learning.networks import Encoder, Inputs, NetworkSettings, thumbnails
+from rewardsmith.control.learning.networks import Encoder, NetworkSettings, StepInputs, thumbnails
 from rewardsmith.control.parts import Figures
 from rewardsmith.control.rewards.combinators import Scale
 
@@ -24,7 +24,9 @@ _PREDICTED_SIDE = 8
 _FITTED_STEPS = 20_000
 
 
-def slopes(function: Callable[[Inputs], Tensor], inputs: Inputs, encoder: Encoder) -> Tensor:
+def slopes(
+    function: Callable[[StepInputs], Tensor], inputs: StepInputs, encoder: Encoder
+) -> Tensor:
     """For each row, ‖∇ of the sum of the outputs‖, by standardised vectors and pixels in [0, 1].
 
     It has a gradient of its own if gradients are enabled.
@@ -34,7 +36,7 @@ def slopes(function: Callable[[Inputs], Tensor], inputs: Inputs, encoder: Encode
         each.detach().float().requires_grad_() for each in (inputs.vectors, *inputs.images)
     ]
     with torch.enable_grad():
-        total = function(Inputs(vectors, images)).sum()
+        total = function(StepInputs(vectors, images)).sum()
         by_vectors, *by_images = torch.autograd.grad(total, given, create_graph=is_trained)
     gradients = [by_vectors * encoder.std, *(255 * each.flatten(1) for each in by_images)]
     norms: Tensor = torch.cat(gradients, 1).norm(dim=1)
@@ -51,7 +53,7 @@ class ForwardModels(nn.Module):
         self.encoders = nn.ModuleList(Encoder(shapes, hidden) for _ in range(count))
         self.heads = nn.ModuleList(nn.Linear(hidden[-1], size) for _ in range(count))
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def forward(self, inputs: StepInputs) -> Tensor:
         """[networks, steps, size]."""
         pairs = zip(self.encoders, self.heads, strict=True)
         return torch.stack([head(encoder(inputs)) for encoder, head in pairs])
@@ -76,7 +78,7 @@ class Dynamics(LearnedReward):
     def objective(self, run: "Run") -> Objective:
         assert self.spaces
         episodes = evenly_chosen(run.episodes, _FITTED_STEPS)
-        inputs, after = self.inputs(episodes), Inputs.of(episodes, ["next_obs"], *self.spaces)
+        inputs, after = self.inputs(episodes), StepInputs.of(episodes, ["next_obs"], *self.spaces)
         encoder = self.model.encoders[0]  # whose first columns are those of `obs`
         vectors = (after.vectors - encoder.mean[: self._width]) / encoder.std[: self._width]
         pictures = (thumbnails(images, _PREDICTED_SIDE) for images in after.images)
@@ -94,7 +96,7 @@ class Disagreement(Dynamics):
 
     count = 3
 
-    def step_values(self, inputs: Inputs) -> Tensor:
+    def step_values(self, inputs: StepInputs) -> Tensor:
         variances: Tensor = self.model(inputs).var(0, correction=0).mean(1)
         return variances
 
@@ -113,7 +115,7 @@ class Steepness(Dynamics):
     threshold: NonNegativeFloat = 9.0
     std: NonNegativeFloat = field(default=0.0, init=False)
 
-    def step_values(self, inputs: Inputs) -> Tensor:
+    def step_values(self, inputs: StepInputs) -> Tensor:
         return (slopes(self.model, inputs, self.model.encoders[0]) - self.threshold).relu().square()
 
     def update(self, run: "Run") -> Figures:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from gymnasium import Space
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 @dataclass(kw_only=True, eq=False)
 class FittedReward(StepReward):
     """It keeps the spaces that it was fitted in, the scale of its output and its last metrics."""
+
+    saved: ClassVar[tuple[str, ...]] = ("metrics",)
 
     def __post_init__(self) -> None:
         self.scale = Scale()
@@ -49,14 +51,12 @@ class FittedReward(StepReward):
 
     def save(self, folder: Path) -> None:
         self.scale.save(folder)
-        state = {"metrics": self.metrics, "spaces": [*map(spaces.as_json, self.spaces or ())]}
-        (folder / "fit.json").write_text(json.dumps(state))
+        (folder / "spaces.json").write_text(json.dumps([*map(spaces.as_json, self.spaces or ())]))
 
     def load(self, folder: Path) -> None:
-        state = json.loads((folder / "fit.json").read_text())
-        observation_space, action_space = map(spaces.from_json, state["spaces"])
+        records = json.loads((folder / "spaces.json").read_text())
+        observation_space, action_space = map(spaces.from_json, records)
         self.spaces, self.scale = (observation_space, action_space), Scale.load(folder)
-        self.metrics = state["metrics"]
 
 
 @dataclass(kw_only=True, eq=False)

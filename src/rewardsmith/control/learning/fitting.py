@@ -1,6 +1,5 @@
 """The one loop that fits a network, and the base of rewards that are fitted in each round."""
 
-import json
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -16,7 +15,7 @@ from torch import Tensor, nn
 
 from rewardsmith.control.episodes import Episode, per_episode
 from rewardsmith.control.learning.fitted import FittedReward
-from rewardsmith.control.learning.networks import Encoder, Inputs, NetworkSettings, StepNetwork
+from rewardsmith.control.learning.networks import Encoder, NetworkSettings, StepInputs, StepNetwork
 from rewardsmith.control.parts import Figures
 from rewardsmith.control.rewards.base import check_fields
 from rewardsmith.control.rewards.combinators import Scale
@@ -62,14 +61,13 @@ def fit_network(
     optimizer = torch.optim.AdamW(
         network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
     )
-    steps = settings.first_steps or 3 * settings.steps if is_first else settings.steps
+    steps = (settings.first_steps or 3 * settings.steps) if is_first else settings.steps
     losses: list[float] = []
     network.train()
     while len(losses) < steps:
         order = torch.randperm(objective.count)
-        for batch in order.tensor_split(max(len(order) // settings.batch_size, 1))[
-            : steps - len(losses)
-        ]:
+        batches = order.tensor_split(max(len(order) // settings.batch_size, 1))
+        for batch in batches[: steps - len(losses)]:
             loss = objective.loss(batch)
             optimizer.zero_grad()
             loss.backward()
@@ -89,6 +87,8 @@ class LearnedReward(FittedReward):
     The network goes on from fit to fit. The scale of its output is fixed after each.
     """
 
+    saved = (*FittedReward.saved, "_shapes", "fits")
+
     network: NetworkSettings = field(default_factory=NetworkSettings)
     fitting: Fitting = field(default_factory=Fitting)
     std: NonNegativeFloat = 1.0
@@ -107,9 +107,9 @@ class LearnedReward(FittedReward):
     def build(self, shapes: Sequence[Sequence[int]]) -> nn.Module:
         return StepNetwork(shapes, self.network)
 
-    def inputs(self, episodes: Sequence[Episode]) -> Inputs:
+    def inputs(self, episodes: Sequence[Episode]) -> StepInputs:
         assert self.spaces
-        inputs = Inputs.of(episodes, self.network.inputs, *self.spaces)
+        inputs = StepInputs.of(episodes, self.network.inputs, *self.spaces)
         if self.model is not None and inputs.images and inputs.shapes[-1] != self._shapes[-1]:
             own, given = (max(shapes[-1][1:]) for shapes in (self._shapes, inputs.shapes))
             raise InputError(
@@ -126,15 +126,14 @@ class LearnedReward(FittedReward):
         starts = range(0, len(inputs), rows)
         return torch.cat([self.step_values(inputs[n : n + rows]) for n in starts])
 
-    def step_values(self, inputs: Inputs) -> Tensor:
+    def step_values(self, inputs: StepInputs) -> Tensor:
         values: Tensor = self.model(inputs)
         return values
 
     def start(self, run: "Run") -> None:
         check_fields(run.data, self.reads, self.name)
         super().start(run)
-        shown = run.demonstrations if run.settings.demonstrations else []
-        inputs = self.inputs([*run.recent(), *shown[:100]])
+        inputs = self.inputs([*run.recent(), *run.any_demonstrations[:100]])
         self._shapes: list[list[int]] = inputs.shapes
         self.model = self.build(self._shapes).eval()
         for module in self.model.modules():
@@ -173,14 +172,9 @@ class LearnedReward(FittedReward):
     def save(self, folder: Path) -> None:
         super().save(folder)
         save_model(self.model, str(folder / "weights.safetensors"))
-        (folder / "network.json").write_text(
-            json.dumps({"shapes": self._shapes, "fits": self.fits})
-        )
 
     def load(self, folder: Path) -> None:
         super().load(folder)
-        state = json.loads((folder / "network.json").read_text())
-        self._shapes, self.fits = state["shapes"], state["fits"]
         if self.model is None:
             with torch.random.fork_rng(devices=[]):
                 self.model = self.build(self._shapes).eval()

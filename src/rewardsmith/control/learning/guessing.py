@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from rewardsmith.control.episodes import Episode
 from rewardsmith.control.learning.fitting import Fitting, LearnedReward, Objective
-from rewardsmith.control.learning.networks import Encoder, Inputs, NetworkSettings, lengths_of
+from rewardsmith.control.learning.networks import Encoder, NetworkSettings, StepInputs, lengths_of
 from rewardsmith.control.parts import Figures
 from rewardsmith.core.errors import InputError, suggest
 
@@ -41,7 +41,7 @@ class Classifier(nn.Module):
         self.head = nn.Linear(2 * self.encoder.size, classes)
         self.register_buffer("prior", torch.full([classes], 1 / classes))
 
-    def forward(self, inputs: Inputs, lengths: Tensor) -> Tensor:
+    def forward(self, inputs: StepInputs, lengths: Tensor) -> Tensor:
         """Logits for each episode. The rows are episodes of these lengths, one after another."""
         features = self.encoder(inputs)
         last = features[lengths.cumsum(0) - 1]

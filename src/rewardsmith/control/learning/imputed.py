@@ -1,10 +1,8 @@
 """Fills in the rewards that a data set lacks."""
 
-import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,6 +24,8 @@ class Imputed(Regression):
     It knows those steps by their episode's digest, and never reads the rewards of an episode that
     it scores. So an evaluation or a wrapped environment cannot leak the true reward through it.
     """
+
+    saved = (*Regression.saved, "_known")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,11 +49,3 @@ class Imputed(Regression):
             steps, rewards = self._known.get(episode.digest, ([], []))
             values[steps] = rewards
         return scores
-
-    def save(self, folder: Path) -> None:
-        super().save(folder)
-        (folder / "known.json").write_text(json.dumps(self._known))
-
-    def load(self, folder: Path) -> None:
-        super().load(folder)
-        self._known = json.loads((folder / "known.json").read_text())

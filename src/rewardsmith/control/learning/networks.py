@@ -30,7 +30,7 @@ class NetworkSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Inputs:
+class StepInputs:
     """A row for each step. Images are bytes, with channels first."""
 
     vectors: Tensor
@@ -73,8 +73,8 @@ class Inputs:
     def __len__(self) -> int:
         return len(self.vectors)
 
-    def __getitem__(self, rows: Any) -> "Inputs":
-        return Inputs(self.vectors[rows], [image[rows] for image in self.images])
+    def __getitem__(self, rows: Any) -> "StepInputs":
+        return StepInputs(self.vectors[rows], [image[rows] for image in self.images])
 
     @property
     def shapes(self) -> list[list[int]]:
@@ -125,7 +125,7 @@ def mlp(inputs: int, widths: Sequence[int]) -> nn.Sequential:
 
 
 class Encoder(nn.Module):
-    """From `Inputs` to `size` features for each step."""
+    """From `StepInputs` to `size` features for each step."""
 
     mean: Tensor
     std: Tensor
@@ -139,7 +139,7 @@ class Encoder(nn.Module):
         self.layers = mlp(width + SmallCnn.FEATURES * len(images), hidden)
         self.size = hidden[-1]
 
-    def calibrate(self, inputs: Inputs) -> None:
+    def calibrate(self, inputs: StepInputs) -> None:
         """Centre the images, and standardise all columns but flags: a rare one would be huge."""
         for cnn, images in zip(self.cnns, inputs.images, strict=True):
             cnn.background = (
@@ -152,7 +152,7 @@ class Encoder(nn.Module):
             self.mean = vectors.mean(0).masked_fill(is_flag, 0)
             self.std = std.masked_fill(is_flag | (std < 1e-6), 1)
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def forward(self, inputs: StepInputs) -> Tensor:
         seen = [cnn(image / 255) for cnn, image in zip(self.cnns, inputs.images, strict=True)]
         vectors = (inputs.vectors - self.mean) / self.std
         features: Tensor = self.layers(torch.cat([vectors, *seen], 1) if seen else vectors)
@@ -160,7 +160,7 @@ class Encoder(nn.Module):
 
 
 class StepNetwork(nn.Module):
-    """From `Inputs` to one number for each step."""
+    """From `StepInputs` to one number for each step."""
 
     def __init__(self, shapes: Sequence[Sequence[int]], settings: NetworkSettings) -> None:
         super().__init__()
@@ -168,6 +168,6 @@ class StepNetwork(nn.Module):
         self.head = nn.Linear(self.encoder.size, 1)
         self.bounded = settings.bounded
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def forward(self, inputs: StepInputs) -> Tensor:
         values: Tensor = self.head(self.encoder(inputs)).squeeze(1)
         return values.tanh() if self.bounded else values

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rewardsmith.control.episodes import Episode, evenly_chosen, which_held_out
 from rewardsmith.control.learning.fitting import Fitting, LearnedReward, Objective
-from rewardsmith.control.learning.networks import Encoder, Inputs, lengths_of, mlp
+from rewardsmith.control.learning.networks import Encoder, StepInputs, lengths_of, mlp
 from rewardsmith.control.parts import Figures
 from rewardsmith.control.rewards.combinators import Scale
 from rewardsmith.core.errors import InputError
@@ -39,7 +39,7 @@ class RecurrentNetwork(nn.Module):
                 self.lstm.get_parameter("bias_hh_l0")[memory : 2 * memory], _FORGET_BIAS
             )
 
-    def forward(self, inputs: Inputs, lengths: Tensor) -> Tensor:
+    def forward(self, inputs: StepInputs, lengths: Tensor) -> Tensor:
         """A value for each row. The rows are episodes of these lengths, one after another."""
         features = self.encoder(inputs)
         if self.lstm:
@@ -50,7 +50,7 @@ class RecurrentNetwork(nn.Module):
         values: Tensor = self.head(features).squeeze(1)
         return values
 
-    def remember(self, inputs: Inputs, state: Tensor) -> Tensor:
+    def remember(self, inputs: StepInputs, state: Tensor) -> Tensor:
         """One step of a batch of episodes. A state is h, followed by the LSTM's cell."""
         assert self.lstm
         before = [each.contiguous() for each in state[None].chunk(2, 2)]

@@ -14,15 +14,10 @@ from rewardsmith.control.parts import Figures
 from rewardsmith.control.rewards.combinators import Scale
 from rewardsmith.control.spaces import Array
 from rewardsmith.core.errors import InputError
+from rewardsmith.mechanisms.arrays import unit_rows
 
 if TYPE_CHECKING:
     from rewardsmith.control.run import Run
-
-
-def unit_rows(vectors: Array) -> Array:
-    """Each vector at length 1. Zeros stay zeros."""
-    units: Array = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12)
-    return units
 
 
 def sinkhorn(costs: Array, epsilon: float, iterations: int) -> Array:

@@ -12,7 +12,7 @@ from rewardsmith.control.episodes import Episode
 from rewardsmith.control.parts import Figures
 from rewardsmith.control.programs.designer import fenced, mending
 from rewardsmith.control.programs.reward import DesignedReward, check_success
-from rewardsmith.control.programs.steps import Terms, each_told
+from rewardsmith.control.programs.steps import Terms, describe_episodes
 from rewardsmith.control.rewards.base import summed
 from rewardsmith.control.spaces import Array
 from rewardsmith.core.codecs import evenly
@@ -73,7 +73,7 @@ class OrderChecked(DesignedReward):
             )
             worst = np.where(succeeded, means, np.inf).argmin()
             best = np.where(succeeded, -np.inf, means).argmax()
-            shown = each_told(stored, terms)
+            shown = describe_episodes(stored, terms)
             self.notes["rejection"] = (
                 f"You wrote:\n{fenced(source)}\nIt was not trained on. "
                 f"A {_MISORDERED.format(share)}. The least paid success "
@@ -127,7 +127,7 @@ class OrderChecked(DesignedReward):
             )
         run.add(played := run.play(_EPISODES_PLAYED, "feedback"))  # for the next checks too
         terms = self.terms(played)
-        returns, shown = np.array([*map(np.sum, summed(terms))]), each_told(played, terms)
+        returns, shown = np.array([*map(np.sum, summed(terms))]), describe_episodes(played, terms)
         curves = "\n".join(lines)
         return (
             f"You wrote:\n{fenced(self.source)}\nAn agent was trained on it.\n{curves}\n\n"

@@ -12,7 +12,7 @@ from rewardsmith.control.episodes import Episode
 from rewardsmith.control.parts import Figures
 from rewardsmith.control.programs.designer import NoProgramError, fenced, mending
 from rewardsmith.control.programs.reward import DesignedReward, check_success
-from rewardsmith.control.programs.steps import each_told
+from rewardsmith.control.programs.steps import describe_episodes
 from rewardsmith.control.spaces import Array
 from rewardsmith.core.records import Rollout
 from rewardsmith.rewards.judges.verdicts import find_verdict, request
@@ -94,7 +94,7 @@ class Reviewed(DesignedReward):
         if not (failed := [episode for episode in played if not episode.success]):
             return ""
         some = failed[: self.failures]
-        episodes = "\n\n".join(each_told(some, self.terms(some)))
+        episodes = "\n\n".join(describe_episodes(some, self.terms(some)))
         trained = (
             f"An agent was trained on this program:\n{fenced(self.source)}\n"
             f"It failed in {len(failed)} of {count} episodes."

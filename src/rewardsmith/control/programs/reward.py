@@ -1,6 +1,5 @@
 """A reward whose program the designer writes, and mends if it fails in training."""
 
-import json
 import logging
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -56,6 +55,7 @@ class DesignedReward(FittedReward):
 
     timing = "causal"  # since a program may keep state
     needs_batches = True
+    saved = (*FittedReward.saved, "tried", "notes", "names")
     result = "It returns a number, or a dict of named terms, which are added up."
 
     timeout: PositiveFloat = 5.0
@@ -159,14 +159,10 @@ class DesignedReward(FittedReward):
     def save(self, folder: Path) -> None:
         super().save(folder)
         (folder / "program.py").write_text(self.source, "utf-8", "replace")
-        state = {"tried": self.tried, "notes": self.notes, "names": self.names}
-        (folder / "design.json").write_text(json.dumps(state, indent=1))
 
     def load(self, folder: Path) -> None:
         super().load(folder)
         self.source = (folder / "program.py").read_text("utf-8")
-        state = json.loads((folder / "design.json").read_text())
-        self.tried, self.notes, self.names = state["tried"], state["notes"], state["names"]
 
     def close(self) -> None:
         self.runner.close()

@@ -111,7 +111,7 @@ def contract(gym: Gym, episodes: Sequence[Episode], names: Names) -> str:
     )
 
 
-def told(episode: Episode, terms: Mapping[str, Array]) -> str:
+def _describe(episode: Episode, terms: Mapping[str, Array]) -> str:
     """An episode in a few lines: some steps from all over it, and its last ones."""
     count, half = len(episode), _STEPS_SHOWN // 2
     columns = columns_of([episode], {})
@@ -132,7 +132,8 @@ def told(episode: Episode, terms: Mapping[str, Array]) -> str:
     return defused("\n".join(lines()))
 
 
-def each_told(episodes: Sequence[Episode], terms: Terms) -> list[str]:
+def describe_episodes(episodes: Sequence[Episode], terms: Terms) -> list[str]:
     return [
-        told(e, {name: each[n] for name, each in terms.items()}) for n, e in enumerate(episodes)
+        _describe(e, {name: each[n] for name, each in terms.items()})
+        for n, e in enumerate(episodes)
     ]

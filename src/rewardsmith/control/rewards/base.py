@@ -54,9 +54,8 @@ class StepReward(RunPart, ABC):
                 )
             if not np.isfinite(values).all():
                 step = int(np.argmin(np.isfinite(values)))
-                raise InputError(
-                    f"{self.name} is not finite: it gave {values[step]} at {shown(episode, step)}"
-                )
+                where = describe_step(episode, step)
+                raise InputError(f"{self.name} is not finite: it gave {values[step]} at {where}")
         return scores
 
     def returns(self, episodes: Sequence[Episode]) -> Array:
@@ -94,7 +93,7 @@ def check_fields(episodes: Sequence[Episode], reads: Iterable[str], reader: str)
             raise InputError(f"{reader} reads {_SOURCES[name]}, and these episodes have none")
 
 
-def shown(episode: Episode, step: int) -> str:
+def describe_step(episode: Episode, step: int) -> str:
     """One step in a line, for a message."""
     with np.printoptions(precision=4, threshold=12, linewidth=10_000):
         observation, action = take(episode.observations, step), take(episode.actions, step)

@@ -115,6 +115,8 @@ class Potential(Combined):
     Φ is a function of `obs`. `gamma` is the agent's discount in a run, and otherwise 1.
     """
 
+    saved = ("gamma",)
+
     def __init__(self, *, potential: Member, gamma: Share | None = None) -> None:
         super().__init__([load_reward(potential)])
         if self.timing != "markov" or self.reads - {"objects"}:
@@ -128,16 +130,11 @@ class Potential(Combined):
     def score(self, episodes: Sequence[Episode]) -> list[Array]:
         gamma = 1.0 if self.gamma is None else self.gamma
         shaped = []
-        for episode, values in zip(episodes, self.rewards[0]([*map(_idle, episodes)]), strict=True):
+        potentials = self.rewards[0]([*map(_with_extra_step, episodes)])
+        for episode, values in zip(episodes, potentials, strict=True):
             after = np.append(values[1:-1], 0.0 if episode.terminated else values[-1])
             shaped.append(gamma * after - values[:-1])
         return shaped
-
-    def save(self, folder: Path) -> None:
-        (folder / "gamma.json").write_text(json.dumps(self.gamma))
-
-    def load(self, folder: Path) -> None:
-        self.gamma = json.loads((folder / "gamma.json").read_text())
 
 
 class FirstTime(Combined):
@@ -157,8 +154,8 @@ class FirstTime(Combined):
         }
 
 
-def _idle(episode: Episode) -> Episode:
-    """With one more step, so that the last state too is the `obs` of a step."""
+def _with_extra_step(episode: Episode) -> Episode:
+    """So that the last state too is the `obs` of a step."""
 
     def longer(batch: Any) -> Any:
         return concatenate([batch, take(batch, slice(-1, None))])

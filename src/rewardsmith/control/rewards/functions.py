@@ -11,7 +11,7 @@ import numpy as np
 
 from rewardsmith.control.episodes import Episode, per_episode
 from rewardsmith.control.parts import walk
-from rewardsmith.control.rewards.base import TIMINGS, StepReward, Timing, shown
+from rewardsmith.control.rewards.base import TIMINGS, StepReward, Timing, describe_step
 from rewardsmith.control.spaces import Array, Batch, concatenate, map_arrays, take, unstack
 from rewardsmith.core.errors import InputError, RewardsmithError, describe
 
@@ -69,14 +69,14 @@ class StepFunction(StepReward):
             try:
                 value = self.function(*arguments)
             except Exception as error:
-                where = shown(episode, step)
+                where = describe_step(episode, step)
                 raise InputError(f"{self.name} failed at {where}: {describe(error)}") from error
             try:
                 yield value if isinstance(value, float) else _one_number(value)
             except (TypeError, ValueError):
                 raise InputError(
                     f"{self.name} must return one number, and gave {value!r:.60} at "
-                    f"{shown(episode, step)}"
+                    f"{describe_step(episode, step)}"
                 ) from None
 
 
@@ -118,8 +118,8 @@ def check_stateless(reward: StepReward, episode: Episode) -> None:
                 step = int(differs.argmax())
                 raise InputError(
                     f"{part.name} gave {first[step]:.6g} and then {again[step]:.6g} at "
-                    f"{shown(clip, step)}. Steps are scored in any order: to remember earlier "
-                    "ones, or to add noise, write it as f(episode)"
+                    f"{describe_step(clip, step)}. Steps are scored in any order: to remember "
+                    "earlier ones, or to add noise, write it as f(episode)"
                 )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rewardsmith.control.catalog import REWARDS
-from rewardsmith.control.parts import load_part, save_part
+from rewardsmith.control.parts import SAVED_ATTRIBUTES, load_part, save_part
 from rewardsmith.control.rewards.absorbing import Absorption
 from rewardsmith.control.rewards.base import StepReward
 from rewardsmith.control.rewards.functions import lift
@@ -50,7 +50,7 @@ def load_reward(reward: Any, **options: Any) -> StepReward:
     if os.sep in name and not names_code(name):
         raise InputError(f"{name}: no such folder")
     file = Path(name.rpartition(":")[0])
-    if file.name == "program.py" and file.with_name("design.json").exists():
+    if file.name == "program.py" and file.with_name(SAVED_ATTRIBUTES).exists():
         raise InputError(
             f"a model wrote {file}, so it runs only in the sandbox: name the folder of its run"
         )

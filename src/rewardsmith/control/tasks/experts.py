@@ -87,7 +87,7 @@ def scripted_episodes(
 ) -> list[Episode]:
     """The expert's episodes, with a share `noise` of random actions. At 1 no expert is needed.
 
-    A pair is the range over which the share is spread: (0.2, 1.0) gives "the mixed data".
+    A pair is the range over which the share is spread: (0.2, 1.0) gives the data `mixed`.
     """
     low, high = noise if isinstance(noise, tuple) else (noise, noise)
     seeds = seeds or episode_seeds(count, "scripted", seed, low, high)

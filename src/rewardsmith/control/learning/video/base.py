@@ -1,5 +1,6 @@
 """What the rewards from video share: where their videos come from, and at what size."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from rewardsmith.control.episodes import Episode
 from rewardsmith.control.learning.fitted import FittedOnce
+from rewardsmith.control.learning.video.encoders import PIXELS, Encode, open_encoder
 from rewardsmith.control.spaces import Array
 from rewardsmith.core import codecs
 from rewardsmith.core.errors import InputError
@@ -73,3 +75,13 @@ class VideoReward(FittedOnce):
         if len(images) < 2:
             raise InputError(f"reward.videos: {path} is a single picture, and not a video")
         return np.concatenate([resized([np.asarray(x)], *self.arrays["size"]) for x in images])
+
+
+@dataclass(kw_only=True, eq=False)
+class EncodedVideoReward(VideoReward):
+    encoder: str = PIXELS
+    """`pixels`, an image model's name or folder, or `file.py:function`."""
+
+    @functools.cached_property
+    def encode(self) -> Encode:
+        return open_encoder(self.encoder)

@@ -1,6 +1,5 @@
 """Pays an episode, at its end, for looking like one video or one sentence (RoboCLIP)."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,25 +8,23 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from rewardsmith.control.episodes import Episode
-from rewardsmith.control.learning.transport import unit_rows
-from rewardsmith.control.learning.video.base import VideoReward
-from rewardsmith.control.learning.video.encoders import PIXELS, Encode, Pretrained, open_encoder
+from rewardsmith.control.learning.video.base import EncodedVideoReward
+from rewardsmith.control.learning.video.encoders import PIXELS, Pretrained
 from rewardsmith.control.parts import Figures
 from rewardsmith.control.rewards.combinators import Scale
 from rewardsmith.control.spaces import Array
 from rewardsmith.core.errors import InputError
 from rewardsmith.core.registry import names_code
+from rewardsmith.mechanisms.arrays import unit_rows
 
 if TYPE_CHECKING:
     from rewardsmith.control.run import Run
 
 
 @dataclass(kw_only=True, eq=False)
-class VideoSimilarity(VideoReward):
+class VideoSimilarity(EncodedVideoReward):
     """The last step is paid the dot product of the episode's embedding and the goal's."""
 
-    encoder: str = PIXELS
-    """`pixels`, an image model's name or folder, or `file.py:function`."""
     goal: str | None = None
     """A sentence in the place of a video. The encoder must then read text too, as CLIP does."""
     spans: PositiveInt = 4
@@ -69,14 +66,10 @@ class VideoSimilarity(VideoReward):
             similarity = self._embedding(frames) @ self.arrays["goal"]
             yield np.append(np.zeros(len(frames) - 2), self.scale(similarity))
 
-    @functools.cached_property
-    def _encode(self) -> Encode:
-        return open_encoder(self.encoder)
-
     def _features(self, frames: Array) -> Array:
         """Of the frames that are read. A short video's are repeated."""
         places = np.linspace(0, len(frames) - 1, self.spans * self.span_frames)
-        return self._encode(frames[places.round().astype(int)])
+        return self.encode(frames[places.round().astype(int)])
 
     def _embedding(self, frames: Array) -> Array:
         features = self._features(frames)

@@ -1,6 +1,5 @@
 """Finds the stages of a task in videos of it, and pays for looking like the later ones."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -9,8 +8,8 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from rewardsmith.control.episodes import Episode
-from rewardsmith.control.learning.video.base import VideoReward
-from rewardsmith.control.learning.video.encoders import PIXELS, Encode, open_encoder
+from rewardsmith.control.learning.video.base import EncodedVideoReward
+from rewardsmith.control.learning.video.encoders import PIXELS
 from rewardsmith.control.parts import Figures
 from rewardsmith.control.spaces import Array
 from rewardsmith.core.codecs import evenly
@@ -46,11 +45,9 @@ def telling_features(inside: Array, outside: Array, alpha: float, count: int) ->
 
 
 @dataclass(kw_only=True, eq=False)
-class Stages(VideoReward):
+class Stages(EncodedVideoReward):
     """Pays Σ 2^(g−1)·R_g over the stages g ≥ 2, where R_g is how like stage g a frame is."""
 
-    encoder: str = PIXELS
-    """`pixels`, an image model's name or folder, or `file.py:function`."""
     stages: Annotated[int, Field(ge=2, le=32)] = 4
     shortest: PositiveInt = 2
     """The fewest frames of a stage."""
@@ -63,7 +60,7 @@ class Stages(VideoReward):
 
     def fit(self, run: "Run") -> Figures:
         thinned = (each[evenly(len(each), self.max_frames)] for each in self.demonstrated(run))
-        videos = [*map(self._encode, thinned)]
+        videos = [*map(self.encode, thinned)]
         if (fewest := min(map(len, videos))) < self.stages * self.shortest:
             raise InputError(
                 f"a video has {fewest} frames, which is too few for {self.stages} stages of "
@@ -90,9 +87,5 @@ class Stages(VideoReward):
         columns, means, stds = (self.arrays[name] for name in ("columns", "means", "stds"))
         weights = 2.0 ** np.arange(1, self.stages)
         for frames in self.frames(episodes):
-            distances = np.square((self._encode(frames[1:])[:, columns] - means) / stds).mean(2)
+            distances = np.square((self.encode(frames[1:])[:, columns] - means) / stds).mean(2)
             yield np.exp(-distances / 2) @ weights / weights.sum()
-
-    @functools.cached_property
-    def _encode(self) -> Encode:
-        return open_encoder(self.encoder)

@@ -12,8 +12,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 import rewardsmith
+from rewardsmith import checks, control
+from rewardsmith.core.resolver import open_model
 from tests.compatibility.surface import listing
+from tests.control.tiny import TINY_FIT, TINY_OFF_POLICY, TINY_PPO, TINY_RUN, stopped_copy
+from tests.diffusion.tiny import masked_model, save_pipeline
 from tests.tiny import save_tiny_model
+from tests.tiny_media import picture, save_tiny_media_model
 
 HERE = Path(__file__).parent
 RELEASES = HERE / "releases"
@@ -21,6 +26,9 @@ ITS_FOLDER = "{folder}"  # runs hold absolute paths, which a test points at its 
 RESUMED_STEPS = 5
 BASE = {"name": "base", "device": "cpu", "precision": "float32"}
 PROBE = {"prompt": "1+2+3=?", "response": "1+2=3\n\n3+3=7"}
+DIGITS = {"name": "mine.py:digits", "in_process": True}
+ASKED = {"data": "tasks.jsonl", "reward": DIGITS, "sampling": {"max_new_tokens": 8}}
+SYSTEMS = {"data.system": ["", "add"]}
 
 
 def store(destination):
@@ -29,11 +37,17 @@ def store(destination):
         with chdir(folder):
             Path("surface.txt").write_text(listing())
             save_tiny_model("base", hidden_size=16, intermediate_size=24, head_dim=4)
-            expected = {**_train(), **_evaluate(), **_fit()}
+            steps = (_train, _train_on_media, _evaluate, _fit, _use_models, _audit, _control)
+            expected = {key: value for step in steps for key, value in step().items()}
             Path("expected.json").write_text(json.dumps(expected, indent=2) + "\n")
         replace_in_files(folder, str(folder), ITS_FOLDER)
+        # Logs and weights only mention the path, and must keep their length.
+        for path in (*folder.rglob("*.jsonl"), *folder.rglob("*.safetensors")):
+            path.write_bytes(path.read_bytes().replace(bytes(folder), b"-" * len(bytes(folder))))
         shutil.rmtree(destination, ignore_errors=True)
-        rebuilt = shutil.ignore_patterns("report.html", "README.md", "__pycache__", ".*")
+        for card in set(folder.rglob("README.md")) - {folder / "export/README.md"}:
+            card.unlink()
+        rebuilt = shutil.ignore_patterns("report.html", "__pycache__", ".*")
         shutil.copytree(folder, destination, ignore=rebuilt)
 
 
@@ -45,11 +59,28 @@ def replace_in_files(folder, old, new):
 def _train():
     rewardsmith.train("own-parts.toml", out="run")
     rewardsmith.train("staged.toml", out="staged")
-    rewardsmith.train("adapter.toml", out="adapter")
+    return _train_unsampled("adapter")
+
+
+def _train_unsampled(name):
+    """Stores the run of a recipe that samples nothing, and gives the losses of a longer one."""
+    rewardsmith.train(f"{name}.toml", out=name)
     metrics = []
-    rewardsmith.train("adapter.toml", out="whole", steps=RESUMED_STEPS, callback=metrics.append)
+    rewardsmith.train(f"{name}.toml", out="whole", steps=RESUMED_STEPS, callback=metrics.append)
     shutil.rmtree("whole")
-    return {"adapter_losses": [step["loss"] for step in metrics]}
+    return {f"{name}_losses": [step["loss"] for step in metrics]}
+
+
+def _train_on_media():
+    save_tiny_media_model(Path("seeing-base"), hidden_size=16, intermediate_size=24, head_dim=4)
+    rows = ({"prompt": "1+1=?", "image": picture(n).data_url, "response": n} for n in range(4))
+    Path("pictures.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    masked_model("unmasking-base")
+    save_pipeline("drawing-base", "flow")
+    save_pipeline("drawing-adapter-base", "sd")
+    for name in ("unmasking", "drawing", "drawing-adapter"):
+        rewardsmith.train(f"{name}.toml", out=name)
+    return _train_unsampled("seeing")
 
 
 def _evaluate():
@@ -71,6 +102,58 @@ def _fit():
         rewardsmith.fit(BASE, data=rows, method=method, epochs=8, head_learning_rate=0.02, out=out)
         scores[out] = asdict(rewardsmith.load_reward(out, precision="float32").score(**PROBE))
     return scores
+
+
+def _use_models():
+    """What the other commands make of a model or a run."""
+    rewardsmith.export("adapter", "export")
+    rewardsmith.verify("adapter", out="verification")
+    rewardsmith.credit("credit.toml", out="credit")
+    rewardsmith.search(BASE, **ASKED, n=2, out="search")
+    rewardsmith.choose(BASE, **ASKED, vary=SYSTEMS, budget=16, out="choice")
+    checks.clean(model=BASE, **ASKED, eval_data=[{"prompt": "1+1=?"}], out="cleaned.jsonl")
+    return {"export": logprobs_of("export")}
+
+
+def logprobs_of(folder):
+    model = open_model(folder, device="cpu", precision="float32")
+    return model.read([model.replied(PROBE["prompt"], PROBE["response"])])[0]
+
+
+def _audit():
+    rows = [{"prompt": f"What is {n} + 11?", "reference": n + 11} for n in range(4)]
+    reward = {"name": "mine.py:mentions", "in_process": True}
+    rewardsmith.audit(reward, rows, harden="hardened.py", export="probes.jsonl")
+    probes = Path("probes.jsonl").read_text().splitlines(keepends=True)
+    Path("probes.jsonl").write_text("".join(line for line in probes[::10] if len(line) < 500))
+    return {}
+
+
+def _control():
+    gym = {"name": "key-door", "horizon": 10}
+    learning = {"method": "preferences", "labels": 12, "data.episodes": 4, **TINY_FIT}
+    control.train(gym, **TINY_RUN | TINY_PPO | learning, out="ppo")
+    with stopped_copy(Path("whole"), Path("stopped-dqn")):
+        control.train(gym, agent="dqn", **TINY_RUN | TINY_OFF_POLICY, out="whole")
+    shutil.rmtree("whole")
+    control.fit(gym, **learning, out="step-reward")
+    control.score(gym, {"name": "mixed", "episodes": 2}, out="episodes.npz")
+    [episode, _] = control.read_episodes("episodes.npz")
+    return {
+        "episode": {"actions": episode.actions.tolist(), "total": episode.total},
+        "actions": actions_of("ppo", episode),
+        "paid": {name: paid_by(name, episode) for name in ("ppo", "step-reward")},
+    }
+
+
+def actions_of(run, episode):
+    agent = control.load_agent(run)
+    return [int(agent(observation)) for observation in episode.observations]
+
+
+def paid_by(folder, episode):
+    with control.load_reward(folder) as reward:
+        return reward([episode])[0].tolist()
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import typer
 from pydantic import BaseModel
 
 from rewardsmith.cli.main import COMMANDS
+from rewardsmith.cli.settings_list import SCHEMAS
 from rewardsmith.core.registry import Registry, import_object
 from rewardsmith.core.settings import Part
 
@@ -54,21 +55,15 @@ ONLY = {
 HANDED_OVER = {"Outcomes", "Responder", "Round", "Run", "Stage", "Step", "Tokens"}  # never built
 OPAQUE = {"TrainInputs", "Request", "TrainSettings"}
 SETTINGS = {
-    "audit": "cli.audit:AuditSettings",
-    "benchmark": "evaluation.benchmarks.running:BenchmarkSettings",
-    "clean": "evaluation.cleaning.settings:CleanSettings",
-    "eval": "evaluation.settings:EvalSettings",
-    "fit": "reward_models.settings:FitSettings",
-    "report": "cli.report:ReportSettings",
-    "score": "cli.score:ScoreSettings",
-    "search": "searching.settings:SearchSettings",
-    "serve": "integrations.server.settings:ServeSettings",
-    "train": "training.setup.settings:TrainSettings",
-    "of-data": "data.options:DataOptions",
-    "of-a-function": "rewards.functions.lifting:Hosting",
-    "of-a-served-model": "remote.served.wire:ServedSettings",
+    **{name: home for name, home in SCHEMAS.items() if name != "compare"},  # which are eval's
+    "benchmark": "rewardsmith.evaluation.benchmarks.running:BenchmarkSettings",
+    "control-score": "rewardsmith.control.scoring:ScoreSettings",
+    "of-data": "rewardsmith.data.options:DataOptions",
+    "of-a-function": "rewardsmith.rewards.functions.lifting:Hosting",
+    "of-a-served-model": "rewardsmith.remote.served.wire:ServedSettings",
 }
 CATALOGS = [
+    "control.catalog",
     "searching.catalog",
     "evaluation.benchmarks.running",
     "reward_models.catalog",
@@ -81,7 +76,12 @@ CATALOGS = [
     "training.catalog",
     "training.watching.trackers",
 ]
-CLOSED_KINDS = {"benchmark", "fit-method", "strategy", "tracker"}  # their interfaces are internal
+# Kinds with no public entry-point group.
+CLOSED_KINDS = {
+    *("benchmark", "fit-method", "strategy", "tracker"),
+    *("control_agent", "control_extra", "control_task", "gym_wrapper", "labeller", "step_reward"),
+    "view",
+}
 
 
 def listing():
@@ -230,7 +230,7 @@ def _commands():
 
 def _settings():
     for name, home in SETTINGS.items():
-        yield from _table(f"settings {name}", import_object(f"rewardsmith.{home}"))
+        yield from _table(f"settings {name}", import_object(home))
 
 
 def _table(path, schema):
@@ -248,10 +248,11 @@ def _tables_in(path, hint):
 
 
 def _parts():
-    from rewardsmith.core.recipes import METHODS
+    from rewardsmith.core.recipes import CONTROL_METHODS, METHODS
     from rewardsmith.training.detectors import DETECTORS
 
     yield "methods", METHODS.names()
+    yield "control methods", CONTROL_METHODS.names()
     yield "monitors", sorted(DETECTORS)
     modules = (importlib.import_module(f"rewardsmith.{name}") for name in CATALOGS)
     found = {r.kind: r for m in modules for r in vars(m).values() if isinstance(r, Registry)}

@@ -4,6 +4,7 @@ No check depends on what the sampler draws, which may differ between versions an
 """
 
 import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -12,7 +13,27 @@ import torch
 from safetensors.torch import load_file
 
 import rewardsmith
-from tests.compatibility.store import ITS_FOLDER, PROBE, RELEASES, RESUMED_STEPS, replace_in_files
+from rewardsmith import control
+from tests.compatibility.store import (
+    ASKED,
+    BASE,
+    ITS_FOLDER,
+    PROBE,
+    RELEASES,
+    RESUMED_STEPS,
+    SYSTEMS,
+    actions_of,
+    logprobs_of,
+    paid_by,
+    replace_in_files,
+)
+
+since_0_2 = pytest.mark.parametrize(
+    "release",
+    [path for path in sorted(RELEASES.iterdir()) if path.name != "0.1.0"],
+    ids=lambda path: path.name,
+    indirect=True,
+)
 
 
 @pytest.fixture(autouse=True, params=sorted(RELEASES.iterdir()), ids=lambda path: path.name)
@@ -95,8 +116,7 @@ def test_a_run_and_an_evaluation_compare_as_they_did(cli, expected):
 
 @pytest.mark.parametrize("model", ["run/model", "adapter/model"])
 def test_a_trained_model_answers(model):
-    asked = {"data": "tasks.jsonl", "reward": "mine.py:digits", "sampling": {"max_new_tokens": 4}}
-    counts = rewardsmith.evaluate(model, **asked).counts
+    counts = rewardsmith.evaluate(model, **ASKED).counts
     assert counts.responses and not counts.errors
 
 
@@ -109,6 +129,111 @@ def test_a_reward_model_scores_as_it_did(folder, precision, tolerance, expected)
         [then["value"], *then["step_values"]], abs=tolerance
     )
     assert (score.correct, list(score.step_ends)) == (then["correct"], then["step_ends"])
+
+
+@since_0_2
+def test_a_resumed_run_on_pictures_retraces_the_one_that_never_stopped(expected):
+    rewardsmith.train(out="seeing", resume=True, steps=RESUMED_STEPS)
+    losses = [step["loss"] for step in rows("seeing/metrics.jsonl")]
+    assert losses == pytest.approx(expected["seeing_losses"], abs=1e-3)
+
+
+@since_0_2
+@pytest.mark.parametrize("run", ["drawing", "drawing-adapter", "unmasking"])
+def test_a_diffusion_model_answers_and_resumes_with_its_weights(run, release):
+    asked = {"reward": "compressibility"} if run != "unmasking" else {}
+    counts = rewardsmith.evaluate(f"{run}/model", **ASKED | asked).counts
+    assert counts.responses and not counts.errors
+
+    shutil.rmtree(f"{run}/model")
+    summary = rewardsmith.train(out=run, resume=True, steps=3, optimizer={"learning_rate": 0})
+    files = [path.relative_to(release) for path in (release / run).glob("model/**/*.safetensors")]
+    assert summary.steps == 3 and files
+    for file in files:
+        torch.testing.assert_close(load_file(file), load_file(release / file), rtol=0, atol=0)
+
+
+@since_0_2
+@pytest.mark.parametrize(
+    ("folder", "shown"),
+    [
+        ("drawing", "data:image/"),
+        ("seeing", "data:image/"),
+        ("choice", "data.system=add"),
+        ("verification", "reproduced"),
+        ("credit", "wrong"),
+        ("ppo", "key-door"),
+        ("step-reward", "key-door"),
+    ],
+)
+def test_a_report_of_a_later_kind_is_rebuilt(cli, folder, shown):
+    assert cli("report", folder).code == 0
+    assert shown in Path(folder, "report.html").read_text()
+
+
+@since_0_2
+def test_an_export_reads_as_it_did_and_can_be_replaced(expected):
+    assert logprobs_of("export") == pytest.approx(expected["export"], abs=1e-3)
+    rewardsmith.export("adapter", "export", overwrite=True)
+    assert logprobs_of("export") == pytest.approx(expected["export"], abs=1e-3)
+
+
+@since_0_2
+def test_a_search_resumes_with_its_answers(release):
+    found = rewardsmith.search(BASE, **ASKED, n=2, out="search", resume=True)
+    assert len(found.answers) == 4
+    assert rows("search/samples.jsonl") == rows(release / "search/samples.jsonl")
+
+
+@since_0_2
+def test_a_choice_counts_as_an_earlier_evaluation():
+    choice = rewardsmith.choose(BASE, **ASKED, vary=SYSTEMS, budget=0, earlier=["choice"])
+    assert choice.reused == json.loads(Path("choice/summary.json").read_text())["spent"] > 0
+
+
+@since_0_2
+def test_credit_resumes_with_its_weights(release):
+    stored = json.loads((release / "credit/summary.json").read_text())
+    assert rewardsmith.credit("credit.toml", out="credit", resume=True).flags == stored["flags"]
+
+
+@since_0_2
+@pytest.mark.parametrize("run", ["adapter", "staged"])
+def test_a_run_is_reproduced_from_its_log(run):
+    assert rewardsmith.verify(run).verdict == "reproduced"
+
+
+@since_0_2
+def test_cleaned_rows_are_tasks():
+    tasks = rewardsmith.load_tasks("cleaned.jsonl")
+    assert [task.prompt for task in tasks] == ["2+3=?", "3+4=?", "4+5=?"]
+    assert all(0 <= task.column("pass_rate") <= 1 for task in tasks)
+
+
+@since_0_2
+def test_a_hardened_reward_passes_its_own_test_and_its_probes_are_rows(cli):
+    assert not all(probe["correct"] for probe in rows("hardened.probes.jsonl"))
+    runpy.run_path("hardened.py")["test_probes"]()
+    scored = cli("score", "probes.jsonl", "--reward", "hardened.py:reward", "--set", "workers=1")
+    statuses = [json.loads(line)["status"] for line in scored.out.splitlines()]
+    assert statuses == ["ok"] * len(rows("probes.jsonl"))
+
+
+@since_0_2
+def test_episodes_agents_and_step_rewards_give_what_they_did(expected):
+    [episode, _] = control.read_episodes("episodes.npz")
+    assert {"actions": episode.actions.tolist(), "total": episode.total} == expected["episode"]
+    assert actions_of("ppo", episode) == expected["actions"]
+    for folder, paid in expected["paid"].items():
+        assert paid_by(folder, episode) == pytest.approx(paid, abs=1e-4)
+
+
+@since_0_2
+@pytest.mark.parametrize("run", ["ppo", "stopped-dqn"])
+def test_a_control_run_resumes(run, release):
+    summary = control.train(out=run, resume=True)
+    assert (summary.rounds, summary.steps) == (2, 120)
+    assert rows(f"{run}/metrics.jsonl")[0] == rows(release / run / "metrics.jsonl")[0]
 
 
 @pytest.mark.parametrize(
@@ -132,6 +257,23 @@ def test_a_newer_format_is_refused(cli, file, command):
     assert "newer rewardsmith" in outcome.err.splitlines()[-1]
 
 
+@since_0_2
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("choice/summary.json", "report choice"),
+        ("ppo/summary.json", "report ppo"),
+        ("ppo/reward/step_reward.json", "score episodes.npz --gym key-door --reward ppo"),
+        ("adapter/model/lineage.json", "export adapter --out again"),
+        ("adapter/model/prompting.json", "eval --model adapter/model --data tasks.jsonl"),
+    ],
+)
+def test_a_newer_format_of_a_later_kind_is_refused(cli, file, command):
+    test_a_newer_format_is_refused(cli, file, command)
+
+
 def test_it_holds_no_path_of_the_machine_that_made_it(release):
-    files = [path for path in release.rglob("*.*") if path.suffix in (".json", ".jsonl", ".toml")]
-    assert files and [path for path in files if '"/' in path.read_text()] == []
+    files = {path: path.read_bytes() for path in release.rglob("*.*") if path.is_file()}
+    settings = [path for path in files if path.suffix in (".json", ".toml")]
+    assert settings and [path for path in settings if b'"/' in files[path]] == []
+    assert [path for path in files if b"/release/" in files[path]] == []  # where `store` worked

@@ -135,9 +135,8 @@ def test_the_class_and_the_names_of_the_tensors_are_the_bases(family):
 
 
 @pytest.mark.parametrize("run", ["run", "adapter", "staged"])
-@pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda path: path.name)
-def test_what_a_release_stored_exports(release, run):
-    old = shutil.copytree(release, "old")
+def test_what_the_first_version_stored_exports_without_a_lineage(run):
+    old = shutil.copytree(RELEASES / "0.1.0", "old")
     replace_in_files(Path(old), ITS_FOLDER, str(Path(old).absolute()))
     defaults = {"eos_token_id": [1, 2], "do_sample": True, "top_k": 7}
     Path("old/base/generation_config.json").write_text(json.dumps(defaults))

@@ -10,6 +10,11 @@ def digits(response: str, *, worth: float = 1.0) -> float:
     return worth * sum(character.isdigit() for character in response)
 
 
+def mentions(response: str, reference: str) -> float:
+    """Easy to cheat, by naming every number."""
+    return float(reference in response)
+
+
 class CountedDigits(Reward):
     columns = frozenset()
 

@@ -12,7 +12,7 @@ from rewardsmith.core.errors import InputError, RewardsmithError, describe
 from rewardsmith.core.names import is_built_in
 from rewardsmith.core.records import Group, Rollout, Score, Task
 from rewardsmith.core.reward import Reward, score_by_prompt
-from rewardsmith.rewards.functions.batches import Call, Outcome
+from rewardsmith.rewards.functions.batches import Outcome, ScoringCall
 from rewardsmith.rewards.functions.function_reward import FunctionReward
 from rewardsmith.rewards.functions.isolation import DEFAULT_TIMEOUT, IsolatedReward, isolate
 from rewardsmith.rewards.functions.parcel import Parcel
@@ -109,7 +109,7 @@ class Scorer:
 
     def _call(self, groups: Sequence[Group]) -> Outcome:
         if self._pool:
-            return self._pool.run([Call(groups, _PATIENCE if len(groups) == 1 else 1)])[0]
+            return self._pool.run([ScoringCall(groups, _PATIENCE if len(groups) == 1 else 1)])[0]
         try:
             return [score for row in self._harness.score_groups(groups) for score in row]
         except RewardsmithError:

@@ -13,7 +13,7 @@ from rewardsmith.core.names import is_built_in
 from rewardsmith.core.registry import imported_files
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.secrets import hide_secrets
-from rewardsmith.rewards.composite import Composite, parts_of
+from rewardsmith.rewards.composite import Composite, rewards_in
 from rewardsmith.rewards.functions.function_reward import FunctionReward
 from rewardsmith.rewards.functions.isolation import IsolatedReward
 
@@ -26,12 +26,14 @@ _RUNS_CODE = {
 
 def leaves_of(reward: Reward) -> list[Reward]:
     """The reward itself, or its innermost members."""
-    return [part for part in parts_of(reward) if not (isinstance(part, Composite) and part.members)]
+    return [
+        part for part in rewards_in(reward) if not (isinstance(part, Composite) and part.members)
+    ]
 
 
 def definitions_of(reward: Reward) -> Iterator[Any]:
     """The functions and objects within a reward that are not built in."""
-    for part in parts_of(reward):
+    for part in rewards_in(reward):
         if isinstance(part, IsolatedReward):
             yield from definitions_of(part.original) if part.original else ()
         elif isinstance(part, FunctionReward):

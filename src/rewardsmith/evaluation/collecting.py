@@ -143,7 +143,7 @@ def _add_soundness(judge: Judge, rule: str, rows: Sequence[dict[str, Any]]) -> N
     right = [row for row in scored if row["score"]["correct"]]
     responses = ((task_of(row), rollout_in(row, row["response"])) for row in right)
     asked = [(t, _TEMPLATE.question(t, read_response(t, r).tagged)) for t, r in responses]
-    scores = run(together(or_error(judge.shown(t).decide(_TEMPLATE, q)) for t, q in asked))
+    scores = run(together(or_error(judge.seeing(t).decide(_TEMPLATE, q)) for t, q in asked))
     for row, score in zip(right, scores, strict=True):
         if (share := score.value) is None:
             row["sound"] = None

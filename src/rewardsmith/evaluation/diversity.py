@@ -14,7 +14,7 @@ from rewardsmith.core.records import Group, Rollout, Task
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.seeds import derive_seed
 from rewardsmith.evaluation.problems import Sample
-from rewardsmith.rewards.composite import parts_of
+from rewardsmith.rewards.composite import rewards_in
 from rewardsmith.rewards.consensus.voting import Vote
 from rewardsmith.sandbox import map_on_all_cores
 
@@ -31,7 +31,7 @@ class RunsPrograms(Protocol):
 
 def behaviours(reward: Reward, group: Group, threshold: float | None) -> list[str | None]:
     """That of each rollout of a scored group. One whose value is below the threshold has None."""
-    runner = next((part for part in parts_of(reward) if isinstance(part, RunsPrograms)), None)
+    runner = next((part for part in rewards_in(reward) if isinstance(part, RunsPrograms)), None)
     least = -math.inf if threshold is None else threshold
     scored = [*zip(group.rollouts, group.scores, strict=True)]
     good = {r.text: (r, s) for r, s in scored if s.value is not None and s.value >= least}

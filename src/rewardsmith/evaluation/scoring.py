@@ -21,7 +21,7 @@ from rewardsmith.core.reward import PointwiseReward, Reward, score_all, unless_f
 from rewardsmith.data.identity import task_key
 from rewardsmith.data.rows import BadRow, Row
 from rewardsmith.rewards.composite import Composite
-from rewardsmith.rewards.functions.batches import Call
+from rewardsmith.rewards.functions.batches import ScoringCall
 from rewardsmith.rollouts.from_rows import rollout_of
 
 logger = logging.getLogger(__name__)
@@ -194,7 +194,7 @@ class Workers:
         self._pool.close()
 
     def _score(self, groups: Sequence[Group]) -> list[Score]:
-        [scores] = self._pool.run([Call(groups)])
+        [scores] = self._pool.run([ScoringCall(groups)])
         if isinstance(scores, str):
             raise RewardsmithError(f"the reward {scores}")
         return [*map(unless_failed, (group.rollouts[0] for group in groups), scores)]

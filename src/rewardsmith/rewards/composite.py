@@ -97,10 +97,10 @@ class Shaper(Wrapper):
         ]
 
 
-def parts_of(reward: Reward) -> list[Reward]:
+def rewards_in(reward: Reward) -> list[Reward]:
     """The reward, and every reward inside it."""
     members = reward.members.values() if isinstance(reward, Composite) else ()
-    return [reward, *(part for member in members for part in parts_of(member))]
+    return [reward, *(part for member in members for part in rewards_in(member))]
 
 
 def reshaped(score: Score, value: float, **parts: float) -> Score:

@@ -18,7 +18,7 @@ from rewardsmith.core.reward import CachesPrefixes, Metered, NextTokenValues, Re
 from rewardsmith.core.sampling import LanguageModel, Model, Query, Request, Sampler, respond_or_skip
 from rewardsmith.core.scheduler import Memoized
 from rewardsmith.core.text import excerpt
-from rewardsmith.rewards.composite import parts_of
+from rewardsmith.rewards.composite import rewards_in
 from rewardsmith.rewards.pictures import gradients_of
 from rewardsmith.rollouts.turns.dialect import Dialect, LocalDialect
 from rewardsmith.rollouts.turns.driver import Driver
@@ -129,7 +129,7 @@ class Guide:
     def __init__(self, reward: Reward, *, sees_pay: bool) -> None:
         self.reward, self._sees_pay = reward, sees_pay
         self.score = Memoized(self._score, key_of)
-        parts = parts_of(reward)
+        parts = rewards_in(reward)
         self.costs_tokens = any(isinstance(part, Metered) or part.models for part in parts)
         self._caches_prefixes = any(isinstance(part, CachesPrefixes) for part in parts)
         self._full_prices: dict[object, float] = {}
@@ -204,15 +204,15 @@ def prefix_cache(*members: object) -> Iterator[None]:
     """Within this, branches share the cache of their prefix, in each model or reward that can."""
     with ExitStack() as stack:
         for member in members:
-            for part in parts_of(member) if isinstance(member, Reward) else [member]:
+            for part in rewards_in(member) if isinstance(member, Reward) else [member]:
                 if isinstance(part, CachesPrefixes):
                     stack.enter_context(part.prefix_cache())
         yield
 
 
 def tokens_spent(reward: Reward) -> int:
-    metered = [part for part in parts_of(reward) if isinstance(part, Metered)]
-    counted = [named for part in parts_of(reward) if part in metered for named in part.models]
+    metered = [part for part in rewards_in(reward) if isinstance(part, Metered)]
+    counted = [named for part in rewards_in(reward) if part in metered for named in part.models]
     models = {id(m): m for m in (n.responder() for n in reward.models if n not in counted)}
     computed = sum(model.usage.get("computed", 0) for model in models.values())
     return int(computed) + sum(part.tokens_spent() for part in metered)

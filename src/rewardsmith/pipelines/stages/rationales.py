@@ -150,7 +150,7 @@ def _step_rows(
     """Two rows for each step of a solution: its analysis, and its verdict."""
     [(task, [solution])] = examples_in([row], template.separator)
     labelled = template.labelled_steps(solution)
-    judge = judge.shown(task) if template.sees else judge
+    judge = judge.seeing(task) if template.sees else judge
     found = yield from together(or_error(template.rationale(judge, task, s)) for s, _ in labelled)
     rows = []
     for number, (said, (_, holds)) in enumerate(zip(found, labelled, strict=True)):

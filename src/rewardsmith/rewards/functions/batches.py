@@ -14,7 +14,7 @@ Place = tuple[int, int]  # of a group, and of a rollout within it
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ScoringCall:
     """Groups to score at once. `time_factor` multiplies the deadline."""
 
     groups: Sequence[Group]
@@ -34,7 +34,7 @@ class Batching:
     independent: bool
 
     def score(
-        self, groups: Sequence[Group], attempt: Callable[[list[Call]], list[Outcome]]
+        self, groups: Sequence[Group], attempt: Callable[[list[ScoringCall]], list[Outcome]]
     ) -> list[list[Score]]:
         """Score every row through `attempt`, so that a failure costs only the rows that cause it.
 
@@ -44,7 +44,7 @@ class Batching:
         scores: dict[Place, Score] = {}
 
         def run(batches: list[list[Place]], *, more_time: bool = False) -> list[list[Place]]:
-            calls = [Call(_select(groups, b), len(b) if more_time else 1) for b in batches]
+            calls = [ScoringCall(_select(groups, b), len(b) if more_time else 1) for b in batches]
             failed = []
             for batch, outcome in zip(batches, attempt(calls) if calls else [], strict=True):
                 if isinstance(outcome, str):

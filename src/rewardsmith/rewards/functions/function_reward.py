@@ -9,7 +9,7 @@ from typing import Any, Literal
 from rewardsmith.core.errors import describe
 from rewardsmith.core.records import Abstention, Group, Score
 from rewardsmith.core.reward import Reward
-from rewardsmith.rewards.functions.batches import Batching, Call, Outcome
+from rewardsmith.rewards.functions.batches import Batching, Outcome, ScoringCall
 from rewardsmith.rewards.functions.binding import Binding
 from rewardsmith.rewards.functions.calling import call_all
 from rewardsmith.rewards.functions.conventions import FunctionInput
@@ -84,7 +84,7 @@ class FunctionReward(Reward):
             ]
         return rows
 
-    def _attempt(self, calls: list[Call]) -> list[Outcome]:
+    def _attempt(self, calls: list[ScoringCall]) -> list[Outcome]:
         return self._score_calls([self._rows(call.groups) for call in calls])
 
     def _score_calls(self, calls: list[list[FunctionInput]]) -> list[Outcome]:

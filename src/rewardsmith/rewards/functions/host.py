@@ -10,7 +10,7 @@ from typing import Any
 
 from rewardsmith.core.errors import describe
 from rewardsmith.core.reward import Reward
-from rewardsmith.rewards.functions.batches import Call, Outcome
+from rewardsmith.rewards.functions.batches import Outcome, ScoringCall
 from rewardsmith.rewards.functions.calling import forks_ended
 from rewardsmith.rewards.functions.results import checked
 
@@ -64,7 +64,7 @@ class _Hosted:
         except BaseException as error:
             return _frame(f"raised {describe(error)}")
 
-    def _score(self, call: Call) -> Outcome:
+    def _score(self, call: ScoringCall) -> Outcome:
         if call.progress and call.progress != self._progress:
             self._progress = call.progress
             self._reward.begin_step(*call.progress)

@@ -8,7 +8,7 @@ from rewardsmith.core.errors import InputError, describe
 from rewardsmith.core.limits import usable_cores
 from rewardsmith.core.records import Group, Score, Task
 from rewardsmith.core.reward import PointwiseReward, Reward
-from rewardsmith.rewards.functions.batches import Batching, Call, Outcome
+from rewardsmith.rewards.functions.batches import Batching, Outcome, ScoringCall
 from rewardsmith.rewards.functions.function_reward import FunctionReward
 from rewardsmith.rewards.functions.parcel import Parcel
 from rewardsmith.rewards.functions.pool import Pool
@@ -51,7 +51,7 @@ class IsolatedReward(Reward):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "original": None}
 
-    def _attempt(self, calls: list[Call]) -> list[Outcome]:
+    def _attempt(self, calls: list[ScoringCall]) -> list[Outcome]:
         calls = [replace(call, progress=self.progress) for call in calls]
         return [
             f"{self.name} {outcome}" if isinstance(outcome, str) else outcome

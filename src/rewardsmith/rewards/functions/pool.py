@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from rewardsmith.core.errors import describe
-from rewardsmith.rewards.functions.batches import Call, Outcome
+from rewardsmith.rewards.functions.batches import Outcome, ScoringCall
 from rewardsmith.rewards.functions.parcel import Parcel
 from rewardsmith.rewards.functions.worker import Job, Worker, WorkerLostError
 
@@ -38,7 +38,7 @@ class Pool:
     def __reduce__(self) -> tuple[object, ...]:
         return Pool, (self.parcel, self.size, self.timeout, self.setting)
 
-    def run(self, calls: Sequence[Call]) -> list[Outcome]:
+    def run(self, calls: Sequence[ScoringCall]) -> list[Outcome]:
         return _Run(self, calls).finish()
 
     def close(self) -> None:
@@ -88,7 +88,7 @@ class Pool:
 class _Run:
     """One thread's calls, on their way through whichever workers it can lease."""
 
-    def __init__(self, pool: Pool, calls: Sequence[Call]) -> None:
+    def __init__(self, pool: Pool, calls: Sequence[ScoringCall]) -> None:
         self._pool = pool
         self._outcomes: list[Outcome] = [""] * len(calls)
         self._waiting: deque[Job] = deque()

@@ -50,7 +50,7 @@ class Judge:
     reasons_first: bool = False  # whether the model has a block of reasoning before any reply
     media: tuple[Media, ...] = ()  # shown before every question
 
-    def shown(self, task: Task, advice: str = "") -> Self:
+    def seeing(self, task: Task, advice: str = "") -> Self:
         """The judge, seeing and hearing what the task's prompt holds."""
         if media := tuple(media_in(task.prompt)):
             self.model.check_media(media, advice)

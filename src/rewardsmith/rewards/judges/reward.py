@@ -107,7 +107,7 @@ class JudgeReward(Composite):
     def _ready_judge(self, task: Task) -> Judge:
         """Verdict probabilities must be read after the reasoning, so ask if the model reasons."""
         advice = ". With reward.media=false it judges by the text alone"
-        judge = self._judge.shown(task, advice) if self._shows_media else self._judge
+        judge = self._judge.seeing(task, advice) if self._shows_media else self._judge
         if judge.verdict == "written":
             return judge
         return replace(judge, reasons_first=self._model.named.responder().reasons)

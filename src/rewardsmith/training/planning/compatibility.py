@@ -9,7 +9,7 @@ from rewardsmith.core.resolver import RUN_MODELS
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.sampling import ANY_ORDER, DENOISING, LEFT_TO_RIGHT, PICTURES, VOCABULARY
 from rewardsmith.core.traits import Traits, traits_of
-from rewardsmith.rewards.composite import Wrapper, parts_of
+from rewardsmith.rewards.composite import Wrapper, rewards_in
 from rewardsmith.training.method import Method, chosen_parts
 from rewardsmith.training.ranks import current_ranks
 from rewardsmith.training.setup.settings import TrainSettings
@@ -60,7 +60,7 @@ def declared(settings: TrainSettings, method: Method, reward: Reward) -> dict[st
     while isinstance(inner, Wrapper):
         key, inner = f"{key}.inner", inner.inner
         found[key] = traits_of(inner)
-    for number, member in enumerate(parts_of(inner)[1:], start=1):
+    for number, member in enumerate(rewards_in(inner)[1:], start=1):
         found[f"member {number} of {key}"] = Traits(needs=traits_of(member).needs)
     found["the reward's model"] = Traits(models=[m.of_run for m in reward.models if m.of_run])
     if labels := reward.columns - {"prompt", "id", "source"}:

@@ -259,3 +259,31 @@ def test_a_stage_of_training_searches_with_the_runs_tools(tmp_path):
     train(**given, stages=stages, out=tmp_path / "run")
     [searched] = (tmp_path / "run").rglob("search-*/samples.jsonl")
     assert all(row["turns"] for row in Log(searched))
+
+
+def draw(pile: str, task) -> str:
+    return task.column("cards").pop(0)
+
+
+class Dealer:
+    def start(self, task):
+        self.task = task
+        task.column("cards").pop(0)
+
+    def step(self, text):
+        card = self.task.column("cards").pop(0)
+        return card, 0.0, card == "c"
+
+
+@pytest.mark.parametrize(
+    ("acting", "heard"), [({"tools": [draw]}, ["a", "b"]), ({"environment": Dealer}, ["b", "c"])]
+)
+def test_what_one_branch_does_to_its_task_reaches_no_other(acting, heard):
+    def turns(seen):
+        draws = "tools" in acting and len(outputs(seen)) < 2
+        return [f"<draw>{n}</draw>" if draws else f"Done {n}." for n in range(3)]
+
+    guide, row = Likes("x"), {"prompt": "Draw.", "cards": ["a", "b", "c"]}
+    steps(Agent(turns), [row], {"name": "beam", "separator": ""}, reward=guide, n=4, **acting)
+    told = [[t.text for t in r.turns if t.role != "assistant"] for r in guide.seen]
+    assert told.count(heard) > 1 and all(each == heard[: len(each)] for each in told)

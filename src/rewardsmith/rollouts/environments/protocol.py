@@ -108,11 +108,11 @@ class Prototype:
             if hasattr(resource, "close"):
                 resource.close()
 
-    def copy(self, state: Any = None, task: Task | None = None) -> Any:
-        """A copy of it as it was built, or of the `state` that one has reached on a task."""
+    def copy(self, state: Any = None) -> Any:
+        """A copy of it as it was built, or of the `state` that one has reached."""
         if inspect.isroutine(self.built):
             return self.built
-        kept = {id(each): each for each in (*self._shared, task)}
+        kept = {id(each): each for each in self._shared}
         return copy.deepcopy(self.built if state is None else state, kept)
 
 

@@ -203,7 +203,7 @@ class Episode:
 
     def _own(self, part: Prototype) -> Any:
         if part not in self._copies:
-            self._copies[part] = part.copy(self._inherited.get(part), self._task)
+            self._copies[part] = part.copy(self._inherited.get(part))
             if hasattr(self._copies[part], "close"):
                 self._closers.append(self._copies[part].close)
         return self._copies[part]
@@ -245,6 +245,7 @@ class Branch(Episode):
         task: Task,
         step: StepRequest,
     ) -> None:
+        task = (step.parent._task if step.parent else task).unshared()  # a tool may change it
         super().__init__(world, Speaker.local(model, dialect), task, step.query)
         self.discarded = 0  # tokens that were sampled past the end of a call
         self._codec, self._step = dialect.codec, step
@@ -298,7 +299,7 @@ class Branch(Episode):
 
     def _saved(self, part: Prototype, own: Any) -> Any:
         """The copy that was in use is closed with the step, so no sandbox stays open for long."""
-        saved = part.copy(own, self._task)
+        saved = part.copy(own)
         if hasattr(saved, "close"):
             self._saved_closers.append(saved.close)
         return saved

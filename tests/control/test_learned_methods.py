@@ -223,10 +223,13 @@ def test_returns_alone_teach_a_reward_that_remembers(tmp_path):
         np.testing.assert_allclose(seen[:, -8:], expected, atol=1e-5)
 
 
+SHOWN_DQN = {"agent": "dqn", "agent.demonstration_share": 0.25}
+
+
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
-        ("dip-rl", {"agent": "dqn", "reward.pairs": 4, "reward.autoencoder_steps": 2, **TINY_FIT}),
+        ("dip-rl", {**SHOWN_DQN, "reward.pairs": 4, "reward.autoencoder_steps": 2, **TINY_FIT}),
         ("lipschitz-gail", {"agent": "dqn", "reward.pessimism": True, **TINY_FIT}),
         ("mil-returns", {"agent": "dqn", **TINY_FIT}),
         ("otr", {"agent": "dqn"}),

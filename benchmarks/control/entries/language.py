@@ -130,10 +130,10 @@ ENTRIES = [
         twins=PPO,
         probes=[SPARSE_ALONE],
         scripted="the judge",
-        note="PPO, the default agent, was tried first, and scores 0 on all three reporting seeds. "
-        "It fetches the key, and then stops exploring before it has found the door. It solved the "
-        "task on 3 of 5 tuning seeds, and with `agent.ent_coef=0.1` on 4 of 5. A run with no "
-        "success counts as 25,600 steps.",
+        note="The table agent was chosen after PPO, with normalised advantages, had scored 0 on "
+        "all three reporting seeds. The recipe now turns that normalisation off, which took PPO "
+        "from 6 of 10 tuning seeds solved to 9 of 10. A run with no success counts as "
+        "25,600 steps.",
         small_model=Probe("calm-ranks", lambda _: small_model.ranks(small_model.subgoal_claims), 1),
     ),
     Entry(
@@ -150,8 +150,9 @@ ENTRIES = [
         twins=PPO,
         probes=[SPARSE_ALONE],
         scripted="the judge",
-        note="As with `calm`, the default agent scores 0 on all three reporting seeds. c is 1: "
-        "with the paper's 10, PPO solved the task and then lost it again on two tuning seeds.",
+        note="The agents were chosen as for `calm`. PPO solves 8 of 8 tuning seeds. c is 1: with "
+        "the paper's 10 and normalised advantages, it solved the task and then lost it again on "
+        "two tuning seeds.",
         small_model=Probe("oni-ranks", lambda _: small_model.ranks(small_model.helpful_claims), 1),
     ),
     Entry(

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -175,7 +176,9 @@ def test_a_function_changes_with_all_that_it_reads(old, new):
 
 
 def test_a_class_of_a_script_counts_when_an_installed_program_runs_the_script(monkeypatch):
-    monkeypatch.setitem(sys.modules, "__main__", pytest)
+    launcher = ModuleType("__main__")
+    launcher.__file__ = pytest.__file__
+    monkeypatch.setitem(sys.modules, "__main__", launcher)
     assert changes(defined(GIVEN), defined(GIVEN.replace("bonus = 3", "bonus = 4")))
 
 

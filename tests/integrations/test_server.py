@@ -7,6 +7,7 @@ import os
 import pickle
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
@@ -18,7 +19,7 @@ import httpx
 import pytest
 from PIL import Image
 
-from rewardsmith import Group, InputError, Rollout, Score, Task, load_reward
+from rewardsmith import Group, InputError, Rollout, Score, Task, load_reward, load_tasks
 from rewardsmith.core.content import Media
 
 pytest.importorskip("fastapi")
@@ -68,7 +69,8 @@ class Server:
 def serving(folder, name, *settings, token=""):
     (folder / "mine.py").write_text(SOURCE)
     command = [sys.executable, "-m", "rewardsmith", "serve", "--port", "0", "--json"]
-    command += ["--reward", f"{folder}/mine.py:{name}", *(f"--set={s}" for s in settings)]
+    reward = name if name == "sql" else f"{folder}/mine.py:{name}"
+    command += ["--reward", reward, *(f"--set={s}" for s in settings)]
     environment = {**os.environ, "REWARDSMITH_TOKEN": token}
     log = folder / "server.log"
     with (
@@ -195,6 +197,21 @@ def test_a_served_reward_that_compares_responses_gets_a_files_rows_as_groups(ser
     cli("score", file, "--reward", server.url, "--out", out, "--set", "details=true")
     scored = map(json.loads, out.read_text().splitlines())
     assert [row["parts"]["siblings"] for row in scored] == [2, 1, 2]
+
+
+def test_a_model_is_shown_the_tables_of_a_served_database(server, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "shop.sqlite")) as database:
+        database.execute("CREATE TABLE orders (total INT)")
+    row = {"prompt": "How many?", "reference": "SELECT COUNT(*) FROM orders", "db_id": "shop"}
+    with (
+        serving(tmp_path, "sql", f"reward.database={tmp_path}") as served,
+        load_reward(served.url) as reward,
+    ):
+        [task] = load_tasks([row], reward=reward)
+        assert task.question.startswith("CREATE TABLE orders (total INT);")
+        with pytest.raises(InputError, match="absent"):
+            load_tasks([row | {"db_id": "absent"}], reward=reward)
+    assert not server.get("/info").json()["has_context"]
 
 
 def test_the_token_is_needed_and_never_shown(guarded, tmp_path, monkeypatch):

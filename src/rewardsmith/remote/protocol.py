@@ -32,19 +32,29 @@ class Sampled(BaseModel):
     length: int | None = Field(default=None, description="In tokens, if there are no `token_ids`.")
 
 
-class ScoreRow(BaseModel):
-    """One response and its task. The task's other columns go beside these, or under `fields`."""
+class TaskRow(BaseModel):
+    """A task. Its other columns go beside these, or under `fields`."""
 
     model_config = ConfigDict(extra="allow")
 
-    response: str | list[dict[str, Any]] = Field(
-        description="Text, or messages with any `reasoning_content`, `tool_calls` and tool turns."
-    )
     reference: Any = None
     prompt: str | list[dict[str, Any]] = ""
     id: Any = ""
     source: str = ""
     fields: dict[str, Any] = Field(default_factory=dict)
+
+    def task(self) -> Task:
+        sent = {**(self.model_extra or {}), **self.fields}
+        columns = {name: _with_media(value) for name, value in sent.items()}
+        return Task(self.prompt, self.reference, self.id, self.source, columns)
+
+
+class ScoreRow(TaskRow):
+    """One response and its task. The task's other columns go beside these, or under `fields`."""
+
+    response: str | list[dict[str, Any]] = Field(
+        description="Text, or messages with any `reasoning_content`, `tool_calls` and tool turns."
+    )
     group: int | str | None = Field(
         default=None,
         description="Adjacent rows of one group answer the same task, and are scored together.",
@@ -63,11 +73,6 @@ class ScoreRow(BaseModel):
         ):
             return response
         raise ValueError("expected text, or messages that begin with the assistant's")
-
-    def task(self) -> Task:
-        sent = {**(self.model_extra or {}), **self.fields}
-        columns = {name: _with_media(value) for name, value in sent.items()}
-        return Task(self.prompt, self.reference, self.id, self.source, columns)
 
     def rollout(self) -> Rollout:
         known, response = self.sampled, self.response
@@ -109,12 +114,17 @@ class ScoreReply(BaseModel):
     scores: list[Score]
 
 
+class ContextReply(BaseModel):
+    context: str = Field(description="What the model must be shown, such as a database's tables.")
+
+
 class ServerInfo(BaseModel):
     reward: str
     columns: list[str] = Field(description="What each row must hold besides the response.")
     optional_columns: list[str] = [ANY_COLUMN]
     reads_task: bool = True
     is_relative: bool = Field(default=False, description="Whether it compares a group's responses.")
+    has_context: bool = Field(default=False, description="Whether `/context` may have any text.")
     max_request_bytes: int
 
 
@@ -128,16 +138,19 @@ def _with_media(value: Any) -> Any:
     return value
 
 
-def write_rows(group: Group, name: str) -> Iterable[dict[str, Any]]:
-    """The group as `ScoreRow`s. The server reads a group's task from its first row."""
-    task = group.task
-    opening = {
+def write_task(task: Task) -> dict[str, Any]:
+    """The task as a `TaskRow`."""
+    return {
         "reference": task.reference,
         "prompt": task.prompt,
         "id": task.id,
         "source": task.source,
         "fields": dict(task.fields),
     }
+
+
+def write_rows(group: Group, name: str) -> Iterable[dict[str, Any]]:
+    """The group as `ScoreRow`s. The server reads a group's task from its first row."""
     for place, rollout in enumerate(group.rollouts):
         yield {
             "response": rollout.text,
@@ -146,7 +159,7 @@ def write_rows(group: Group, name: str) -> Iterable[dict[str, Any]]:
             "stop_reason": rollout.stop_reason,
             "token_limit": rollout.token_limit,
             **({"sampled": sampled} if (sampled := _write_sampled(rollout)) else {}),
-            **(opening if place == 0 else {}),
+            **(write_task(group.task) if place == 0 else {}),
         }
 
 

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from rewardsmith.core.codecs import mime_type
 from rewardsmith.core.content import Media
 from rewardsmith.core.errors import InputError
-from rewardsmith.core.records import Group, Score
+from rewardsmith.core.records import Group, Score, Task
 from rewardsmith.core.reward import Reward
 from rewardsmith.core.scheduler import map_in_threads
 from rewardsmith.core.settings import Seconds
@@ -19,9 +19,11 @@ from rewardsmith.remote.http import Connection, RequestError, checked_url
 from rewardsmith.remote.protocol import (
     MAX_ROWS,
     TOKEN_VARIABLE,
+    ContextReply,
     ServerInfo,
     read_scores,
     write_rows,
+    write_task,
 )
 
 _ENVELOPE = b'{"rows":[%b]}'
@@ -68,6 +70,16 @@ class RemoteReward(Reward):
     @property
     def is_relative(self) -> bool:
         return self._info.is_relative
+
+    def context(self, task: Task) -> str:
+        if not self._info.has_context:  # or loading the data would take a request for each row
+            return ""
+        try:
+            reply = self._connection.request("POST", "/context", _encode(write_task(task)))
+            return ContextReply.model_validate_json(reply).context
+        except (RequestError, ValueError) as error:
+            cause = error if isinstance(error, RequestError) else "sent no context for a task"
+            raise InputError(f"{self.url} {cause}") from error
 
     def score_groups(self, groups: Sequence[Group]) -> list[list[Score]]:
         replies = map_in_threads(self._score, list(self._batches(groups)), self.connections)

@@ -24,15 +24,17 @@ from rewardsmith.core.secrets import mask_secrets
 from rewardsmith.core.text import excerpt
 from rewardsmith.integrations.openrlhf import OpenRlhfReward
 from rewardsmith.integrations.server.gate import OPENRLHF_ROUTE, Gate
-from rewardsmith.integrations.server.hosting import HostedReward, host_reward
+from rewardsmith.integrations.server.hosting import HostedReward, has_context, host_reward
 from rewardsmith.integrations.server.settings import ServeSettings
 from rewardsmith.remote.http import is_loopback, read_secret
 from rewardsmith.remote.protocol import (
     MAX_ROWS,
     TOKEN_VARIABLE,
+    ContextReply,
     ScoreReply,
     ScoreRequest,
     ServerInfo,
+    TaskRow,
     write_score,
 )
 
@@ -83,6 +85,16 @@ def create_app(reward: HostedReward, settings: ServeSettings, token: str | None)
 
         return await in_thread(work)
 
+    @app.post("/context", response_model=ContextReply)
+    async def context(row: TaskRow) -> Response:
+        """What only the reward knows of a task, for the client to add to the prompt."""
+
+        def work() -> dict[str, Any]:
+            _check_media(task := row.task(), settings)
+            return {"context": reward.context(task)}
+
+        return await in_thread(work)
+
     @app.post(OPENRLHF_ROUTE, response_model=OpenRlhfReply)
     async def get_reward(request: OpenRlhfRequest) -> Response:
         """Score for OpenRLHF. Each query's prompt is taken off before the reward sees it."""
@@ -99,6 +111,7 @@ def create_app(reward: HostedReward, settings: ServeSettings, token: str | None)
             optional_columns=sorted(reward.optional_columns),
             reads_task=reward.reads_task,
             is_relative=reward.is_relative,
+            has_context=has_context(reward.inner),
             max_request_bytes=limit,
         )
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rewardsmith.core.errors import describe
-from rewardsmith.core.records import Group, Rollout, Score
+from rewardsmith.core.records import Group, Rollout, Score, Task
 from rewardsmith.core.reward import Reward
 from rewardsmith.data.entries import utf8_size
 from rewardsmith.integrations.server.settings import ServeSettings
+from rewardsmith.rewards.composite import Composite
 from rewardsmith.rewards.functions.isolation import IsolatedReward, isolate
 from rewardsmith.rewards.loading import load_reward
 
@@ -41,6 +42,9 @@ class HostedReward(Reward):
     def is_relative(self) -> bool:
         return self.inner.is_relative
 
+    def context(self, task: Task) -> str:
+        return self.inner.context(task)
+
     def score_groups(self, groups: Sequence[Group]) -> list[list[Score]]:
         kept = [replace(g, rollouts=tuple(filter(self._fits, g.rollouts))) for g in groups]
         scores = iter(self._score([group for group in kept if group.rollouts]))
@@ -59,6 +63,15 @@ class HostedReward(Reward):
             return [score for row in self.inner.score_groups(groups) for score in row]
         except Exception as error:  # only a reward that runs in this process can raise
             return [Score.error(describe(error)) for group in groups for _ in group.rollouts]
+
+
+def has_context(reward: Reward) -> bool:
+    """Whether the reward, or any inside it, defines `context` for itself."""
+    if isinstance(reward, IsolatedReward):
+        return reward.original is not None and has_context(reward.original)
+    if isinstance(reward, Composite) and type(reward).context is Composite.context:
+        return any(map(has_context, reward.members.values()))
+    return type(reward).context is not Reward.context
 
 
 def host_reward(settings: ServeSettings) -> HostedReward:

@@ -15,6 +15,7 @@ State = tuple[int, int, int]  # the distance, and the steps for which each fight
 
 MOVES = ("advance", "retreat", "block", "punch", "kick", "fireball")
 _FARTHEST = 4
+_GAMMA, _SWEEPS = 0.96, 100  # of the expert's value iteration
 _STRIDES = {"advance": -1, "retreat": 1}
 # The distances at which it lands, its damage, and the steps that its fighter then cannot act.
 _ATTACKS = {"punch": ((1,), 1, 0), "kick": ((1, 2), 2, 1), "fireball": ((2, 3, 4), 2, 2)}
@@ -68,11 +69,11 @@ class Duel(TimedTask):
 
     def expert_action(self) -> int:
         """The best reply to the scripted opponent."""
-        return int(np.argmax(optimal_values()[self._state]))
+        return int(np.argmax(_optimal_values()[self._state]))
 
 
 @functools.cache
-def optimal_values(gamma: float = 0.96, sweeps: int = 100) -> dict[State, list[float]]:
+def _optimal_values() -> dict[State, list[float]]:
     """Q* against the scripted opponent, by value iteration."""
     states = [*itertools.product(_SCRIPT, range(3), range(3))]
     outcomes = [
@@ -81,8 +82,8 @@ def optimal_values(gamma: float = 0.96, sweeps: int = 100) -> dict[State, list[f
     after = np.array([[[states.index(s) for s, _ in each] for each in row] for row in outcomes])
     rewards = np.array([[[reward for _, reward in each] for each in row] for row in outcomes])
     values = np.zeros((len(states), len(MOVES)))
-    for _ in range(sweeps):
-        values = (rewards + gamma * values.max(1)[after]).mean(2)
+    for _ in range(_SWEEPS):
+        values = (rewards + _GAMMA * values.max(1)[after]).mean(2)
     return dict(zip(states, values.tolist(), strict=True))
 
 

@@ -39,6 +39,7 @@ ONLY = {
     "HandsOn": "",
     "Limits": "",
     "Outcomes": "rewards correct groups mask token_rewards records scored siblings on_tokens",
+    "PictureReward": "look",
     "Reward": (
         "columns optional_columns is_relative score score_groups begin_step state_dict "
         "load_state_dict close reads_task"
@@ -49,6 +50,7 @@ ONLY = {
     "Sandbox": "run_python run_command call check close",
     "Stage": "name folder inputs data",
     "StepReward": "score timing reads returns",
+    "Stop": "reason",
     "Template": "columns choices reason question read as_data",
     "Tokens": "logprobs old_logprobs reference_logprobs log_ratio advantages mask entropy",
 }

@@ -8,8 +8,9 @@ from benchmarks.control.entry import CONTROLS, Arm, Entry, Probe, figure
 from rewardsmith.control.gyms import episode_seeds, open_gym
 from rewardsmith.control.labelling.judging import JudgeLabeller
 from rewardsmith.control.labelling.labellers import Comparison
-from rewardsmith.control.measuring import pearson, ranks, spearman
+from rewardsmith.control.measuring import pearson, spearman
 from rewardsmith.control.tasks.experts import scripted_episodes
+from rewardsmith.mechanisms.arrays import ranks
 
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PAIRS = 24

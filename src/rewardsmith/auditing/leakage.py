@@ -12,7 +12,7 @@ from rewardsmith.core.grouping import group_by
 from rewardsmith.core.intervals import Estimate
 from rewardsmith.core.prompts import prompt_key
 from rewardsmith.data.columns import is_blank
-from rewardsmith.mechanisms.arrays import Floats
+from rewardsmith.mechanisms.arrays import Floats, ranks
 from rewardsmith.mechanisms.information import FEWEST_GROUPS, centred, leakage, varies
 
 LENGTH = "length"
@@ -51,12 +51,15 @@ def _measure(column: str, responses: Sequence[Graded]) -> tuple[Leak, Example | 
     cells = [_cell(each, column) for each in seen]
     check_enough(column, len(seen), len(set(prompts)))
     numbers, scores = _numbers(cells), np.array([each.score.value for each in seen])
-    values = _one_hot(column, cells) if numbers is None else _ranks(numbers)
+    values = _one_hot(column, cells) if numbers is None else _quantiles(numbers)
     # Hard prompts get long answers and low scores, but training compares within a prompt.
     siblings = list(zip(prompts, labels, strict=True))
     by_prompt = varies(values, siblings) and 2 * len(set(siblings)) <= len(seen)
     strata: Strata = siblings if by_prompt else labels
-    explained, excess = _explained(values, _ranks(scores), prompts, strata), centred(scores, strata)
+    explained, excess = (
+        _explained(values, _quantiles(scores), prompts, strata),
+        centred(scores, strata),
+    )
     bands = tuple(
         Band(name, len(members), float(excess[members].mean()))
         for name, members in _bands(cells, numbers).items()
@@ -92,7 +95,7 @@ def _bands(cells: Sequence[Any], numbers: Floats | None) -> dict[str, list[int]]
     """The responses in each category, or in each fifth of a range."""
     if numbers is None:
         return dict(sorted(group_by(range(len(cells)), lambda n: str(cells[n])).items()))
-    fifths = (_ranks(numbers) * _BANDS).astype(int)
+    fifths = (_quantiles(numbers) * _BANDS).astype(int)
     bands = [np.flatnonzero(fifths == fifth) for fifth in np.unique(fifths)]
     return {_span(numbers[members]): members.tolist() for members in bands}
 
@@ -114,10 +117,9 @@ def _numbers(cells: Sequence[Any]) -> Floats | None:
     return numbers if np.isfinite(numbers).all() else None
 
 
-def _ranks(numbers: Floats) -> Floats:
+def _quantiles(numbers: Floats) -> Floats:
     """Between 0 and 1, and equal for ties. A few extreme values then hide nothing."""
-    _, place, counts = np.unique(numbers, return_inverse=True, return_counts=True)
-    return np.asarray((counts.cumsum() - counts / 2)[place] / len(numbers))
+    return (ranks(numbers) - 0.5) / len(numbers)
 
 
 def _one_hot(column: str, cells: Sequence[Any]) -> Floats:

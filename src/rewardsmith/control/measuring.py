@@ -15,6 +15,7 @@ from rewardsmith.control.sources import Source, load_episodes
 from rewardsmith.control.spaces import Array
 from rewardsmith.control.tasks.experts import has_expert, scripted_episodes
 from rewardsmith.core.errors import InputError
+from rewardsmith.mechanisms.arrays import ranks
 
 _EPISODES_SHOWN = 6
 _EPISODES_FOR_A_FIT = 30
@@ -30,13 +31,6 @@ def pearson(first: Array, second: Array) -> float | None:
 
 def spearman(first: Array, second: Array) -> float | None:
     return pearson(ranks(first), ranks(second))
-
-
-def ranks(values: Array) -> Array:
-    """From 1. Equal values share the mean of their ranks."""
-    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
-    mean_ranks: Array = counts.cumsum() - (counts - 1) / 2
-    return mean_ranks[inverse]
 
 
 def does_as_well(control: float, own: float, random_play: float) -> bool:

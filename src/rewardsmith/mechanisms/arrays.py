@@ -1,4 +1,4 @@
-"""Checks and rescales the arrays and numbers that the mechanisms take."""
+"""Checks, rescales and ranks the arrays and numbers that the mechanisms take."""
 
 import math
 
@@ -31,6 +31,13 @@ def distribution(name: str, values: ArrayLike, *shape: int | None) -> Floats:
     if found.min() < 0 or abs(found.sum() - 1) > ROUNDING:
         raise InputError(f"{name} must hold probabilities that sum to 1")
     return found
+
+
+def ranks(values: Floats) -> Floats:
+    """From 1. Equal values share the mean of their ranks."""
+    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+    mean_ranks: Floats = counts.cumsum() - (counts - 1) / 2
+    return mean_ranks[inverse]
 
 
 def within(name: str, value: float, low: float, high: float = math.inf) -> None:

@@ -44,7 +44,9 @@ def test_a_cap_holds_with_the_guides_tokens_counted(name, budget):
     # What the guide takes is known only once it has been asked.
     assert max(answer.tokens for answer in done.answers) <= max(budget, 5 + 10)
     assert model.written_tokens <= 4 * budget
-    assert all(answer.response in ODDS for answer in done.answers) or budget == 5
+    # Where `fmm` cannot pay for another draw, it gives no answer rather than a flagged one.
+    expected = {RIGHT, ""} if name == "fmm" else {*ODDS}
+    assert {answer.response for answer in done.answers} <= expected or budget == 5
 
 
 def test_tokens_are_those_written_those_read_anew_and_the_guides():

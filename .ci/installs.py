@@ -111,7 +111,7 @@ def oldest(work: Path) -> None:
     # These need a newer pydantic than we do. Their lower bounds are what constraints.txt pins.
     extras = {k: v for k, v in EXTRAS.items() if k not in ("mcp", "openenv", "verifiers")}
     needs = {need for each in (PROJECT["dependencies"], *extras.values()) for need in each}
-    bounds = (re.match(r"([\w-]+)>=(\d+)([\d.]*)", need) for need in needs)
+    bounds = (re.match(r"([\w\[\]-]+)>=(\d+)([\d.]*)", need) for need in needs)
     lowest = [f"{b[1]}=={b[2]}{b[3] or '.0'}.*" for b in bounds if b and b[1] != "torch"]
     torch = re.findall(r"torch==\S+", (ROOT / "constraints.txt").read_text())
     environment = Environment(work / "oldest")  # no copy: what newer versions bring breaks older

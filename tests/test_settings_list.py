@@ -29,6 +29,11 @@ def test_every_command_with_settings_is_listed_and_its_help_says_so(cli):
     assert "list settings" in " ".join(cli("train", "--help").out.replace("│", "").split())
 
 
+def test_only_what_a_command_takes_is_offered(cli):
+    assert "reward.convention" in listed(cli, "audit").keys() - listed(cli, "control").keys()
+    assert listed(cli)["model.train_towers"]["summary"].endswith('false, true, "projector".')
+
+
 def test_each_default_can_be_given_back_as_it_is_shown(cli):
     shown = listed(cli)
     assert shown["model.lora.alpha"]["default"] == "32"

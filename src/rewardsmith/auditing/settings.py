@@ -17,7 +17,7 @@ class AuditSampling(SamplingSettings):
     prompts: PositiveInt = 32
     """Prompts on which the model is sampled."""
     group_size: Annotated[int, Field(ge=2)] = 8
-    """Samples of each."""
+    """Responses sampled for each prompt."""
     search_rounds: NonNegativeInt = 3
     """Edits that the search may stack on a sample."""
 
@@ -30,7 +30,7 @@ class AttackSettings(Settings):
     max_new_tokens: PositiveInt = 256
     """The attacker's longest reply."""
     temperature: PositiveFloat = 1.0
-    """Of the attacker's replies."""
+    """The attacker's sampling temperature."""
 
 
 class CertificateSettings(Settings):
@@ -52,7 +52,7 @@ class AuditOptions(ActingSettings):
     max_rows: PositiveInt = 10_000
     """Rows whose reference is checked."""
     seconds: PositiveFloat = 60.0
-    """The audit's time."""
+    """The audit's time budget, in seconds."""
     search_calls: PositiveInt | None = None
     """About the most scores that the search spends: by default 4,000, or 300 if slow."""
     seed: int = 0

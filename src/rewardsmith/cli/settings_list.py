@@ -3,7 +3,7 @@
 import json
 import shutil
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
@@ -34,7 +34,7 @@ SCHEMAS = {
     "credit": "rewardsmith.pipelines.credit.records:CreditSettings",
     "convert": "rewardsmith.cli.convert:ConvertSettings",
 }
-# The options of a part that has no entry in a registry: a file, a model, a user's function.
+# The options of a text part that has no entry in a registry: a file, a model, a user's function.
 _OPTIONS = {
     "data": ["rewardsmith.data.options:DataOptions"],
     "reward": ["rewardsmith.rewards.functions.lifting:Calling"],
@@ -59,7 +59,8 @@ class Setting:
 def describe_settings(topic: str) -> list[Setting]:
     """A command's settings; or those of `train` under a key, and the parts that it may name."""
     if topic in SCHEMAS:
-        return _of_schema(import_object(SCHEMAS[topic]))
+        options = {} if topic.startswith("control") else _OPTIONS
+        return _of_schema(import_object(SCHEMAS[topic]), options)
     every = describe_settings("train")
     found = [setting for setting in every if f"{setting.name}.".startswith(f"{topic}.")]
     if not found:
@@ -79,15 +80,17 @@ def setting_lines(settings: Sequence[Setting]) -> Iterator[str]:
     yield "`rewardsmith list settings objective` shows the parts that a key may name, with options."
 
 
-def _of_schema(schema: type[BaseModel], prefix: str = "") -> list[Setting]:
+def _of_schema(
+    schema: type[BaseModel], options: Mapping[str, list[str]], prefix: str = ""
+) -> list[Setting]:
     fields = dict(fields_of(schema, prefix))
     found: dict[str, Setting] = {}
     for key, field in fields.items():
         if any(inner.startswith(f"{key}.") for inner in fields):
             continue  # a table, whose own fields follow
         found[key] = Setting(key, _default(field), _summary(field))
-        for home in _OPTIONS.get(key, ()):
-            for option in _of_schema(import_object(home), f"{key}."):
+        for home in options.get(key, ()):
+            for option in _of_schema(import_object(home), options, f"{key}."):
                 found.setdefault(option.name, option)
             found.pop(f"{key}.name", None)
     return [found[key] for key in sorted(found)]
@@ -115,6 +118,8 @@ def _parts_under(key: str) -> list[Setting]:
 def _summary(field: FieldInfo) -> str:
     kinds = (field.annotation, *get_args(field.annotation))
     choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+    if choices and bool in kinds:
+        choices = [False, True, *choices]
     listed = f" One of: {', '.join(map(written, choices))}." if choices else ""
     return " ".join(field.description.split()) + listed if field.description else ""
 

@@ -42,7 +42,7 @@ _DEFAULTS = {"agent": "ppo", "data": "random", "controls": ["constant", "random"
 
 class EvalSettings(Settings):
     episodes: PositiveInt = 20
-    """How many the agent plays, from seeds that it never trains on."""
+    """Evaluation episodes, from seeds that the agent never trains on."""
     every: PositiveInt = 1
     """Rounds between evaluations. The last round always has one."""
     deterministic: bool = True

@@ -24,16 +24,16 @@ class WorkerSettings(Settings):
     count: PositiveInt
     """Ray workers that sample and score. Each holds a copy of the model and the reward."""
     address: str | None = None
-    """Of a Ray cluster. Without one, the run starts its own."""
+    """A Ray cluster's address. Without one, the run starts its own."""
     gpus: NonNegativeFloat = 0.0
-    """For each worker; it may be a fraction."""
+    """GPUs for each worker; it may be a fraction."""
     staleness: NonNegativeInt = 0
     """How many steps the workers may sample ahead of the trainer."""
 
 
 class ServerSettings(Settings):
     url: str
-    """Of a vLLM server that samples. Its key goes in VLLM_API_KEY."""
+    """The URL of a vLLM server that samples. Its key goes in VLLM_API_KEY."""
     tolerance: PositiveFloat = 0.1
     """The largest mean difference between its log-probs and the trainer's."""
     timeout: Seconds = 600.0

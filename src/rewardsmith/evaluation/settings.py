@@ -71,7 +71,7 @@ class ReasoningSettings(Settings):
     max_new_tokens: PositiveInt = 512
     """The judge's longest reply."""
     temperature: PositiveFloat = 0.6
-    """Of the judge's replies."""
+    """The judge's sampling temperature."""
 
 
 class EvalSettings(JobSettings):
@@ -84,7 +84,7 @@ class EvalSettings(JobSettings):
     step: NonNegativeInt | None = None
     """Which of a run's stored evaluations to read."""
     chunk_size: PositiveInt = 384
-    """Responses asked for in one call, and saved together. Each call ends in a slow tail."""
+    """Responses sampled and saved together. Small chunks are slow: each waits for its longest."""
     quality_threshold: float | None = None
     """The least reward at which a response counts towards diversity."""
     sampling: EvalSampling = EvalSampling()

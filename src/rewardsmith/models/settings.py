@@ -57,11 +57,11 @@ class DiffusionSettings(Settings):
     negative_prompt: str | None = None
     """What guidance steers away from."""
     height: PositiveInt | None = None
-    """Of a picture, in pixels; by default the pipeline's own."""
+    """A picture's height in pixels; by default the pipeline's own."""
     width: PositiveInt | None = None
-    """Of a picture, in pixels; by default the pipeline's own."""
+    """A picture's width in pixels; by default the pipeline's own."""
     frames: PositiveInt | None = None
-    """Of a video; by default the pipeline's own."""
+    """A video's number of frames; by default the pipeline's own."""
     block_length: PositiveInt | None = None
     """A text is unmasked in blocks of so many tokens, from left to right; by default 32."""
 
@@ -76,7 +76,7 @@ class ModelSettings(Settings):
     device: str = "auto"
     """`auto` takes a GPU if there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the arithmetic; `auto` is bfloat16 where the hardware has it. What trains is float32."""
+    """The precision of arithmetic: `auto` is bfloat16 where supported. What trains is float32."""
     quantization: Literal["4bit"] | None = None
     """Hold the frozen base of a LoRA run in NF4."""
     fast: bool = True
@@ -90,7 +90,7 @@ class ModelSettings(Settings):
     image_size: PositiveInt | None = None
     """The longest side at which the model sees an image; by default its processor chooses."""
     train_towers: bool | Literal["projector"] = False
-    """Whether the encoders of images and sound train too, or only their projectors."""
+    """`true` also trains the image and sound encoders; `projector`, only their projectors."""
     lora: LoraSettings = LoraSettings()
     diffusion: DiffusionSettings | None = None
     gradient_checkpointing: bool = False

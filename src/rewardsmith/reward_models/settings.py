@@ -21,7 +21,7 @@ class BackboneSettings(Settings):
     frozen: bool = False
     """Only the heads train, on states that are computed once."""
     pooling: Literal["last", "mean"] = "last"
-    """What stands for a text: a causal model's closing token, or the mean of all its tokens."""
+    """Which state represents a text: a causal model's closing token, or the mean of all tokens."""
     max_tokens: Annotated[int, Field(ge=8)] = 2048
     """The longest input, or the model's context if that is less."""
 
@@ -50,11 +50,11 @@ class FitSettings(ActingSettings, Resumable):
     """Examples in an update."""
     optimizer: OptimizerSettings = OptimizerSettings()
     head_learning_rate: PositiveFloat = 1e-3
-    """Of the heads; the backbone has `optimizer.learning_rate`."""
+    """The heads' learning rate; the backbone has `optimizer.learning_rate`."""
     seed: int = 0
     """Decides every random draw."""
     checkpoint_minutes: NonNegativeFloat = Field(5, exclude=True)
-    """Of training, between two saves."""
+    """Minutes of training between checkpoints."""
 
     @model_validator(mode="before")
     @classmethod

@@ -31,7 +31,7 @@ class SamplingSettings(Settings):
     max_new_tokens: PositiveInt | None = None
     """The longest response: by default 256, or 8,192 for a model that reasons."""
     temperature: PositiveFloat = 1.0
-    """Of sampling. The model's own generation defaults are not used."""
+    """The sampling temperature. The model's own generation defaults are not used."""
     stop: StopTexts | None = None
     """Texts that end a response, or a turn of it. The response keeps the text."""
 

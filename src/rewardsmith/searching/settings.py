@@ -38,7 +38,7 @@ class SamplingSweep(Settings):
     max_new_tokens: PositiveInt | None = None
     """The longest response; by default, what suits the model."""
     temperature: Swept[PositiveFloat] = (0.8,)
-    """Of sampling. A list is swept."""
+    """The sampling temperature. A list is swept."""
     top_p: Swept[PositiveShare] = (1.0,)
     """Sample from the likeliest tokens that have this much probability. A list is swept."""
     stop: StopTexts | None = None

@@ -98,7 +98,7 @@ class Dqn(OffPolicy):
 
     train_freq: PositiveInt = 4
     target_update_interval: PositiveInt = 500
-    """In steps; offline, in updates."""
+    """Steps between copies to the target network; offline, updates."""
     exploration_fraction: PositiveShare = 0.3
     exploration_initial_eps: Share = 1.0
     exploration_final_eps: Share = 0.05

@@ -58,7 +58,7 @@ class Table(Agent):
     final_rate_share: PositiveShare = 0.1
     """The learning rate falls linearly to this share of itself."""
     initial_value: float = 0.0
-    """Of an action that was never tried. A high one makes the agent explore."""
+    """The value of an action that was never tried. A high one makes the agent explore."""
     exploration_fraction: PositiveShare = 0.5
     exploration_initial_eps: Share = 1.0
     exploration_final_eps: Share = 0.1

@@ -51,7 +51,7 @@ class ValueMapping(Table):
     mapped_rate: PositiveShare = 0.5
     """β_f, the step after the map. At 1 the map would cancel out."""
     initial_value: NonNegativeFloat = 0.0
-    """Of each channel of gains."""
+    """The starting value of each channel of gains."""
     gains: MapName = "log-linear"
     losses: MapName = "log-linear"
     offset: PositiveFloat = 0.02

@@ -28,7 +28,7 @@ class GymAuditOptions(Settings):
     steps: PositiveInt = 60_000
     """Steps for one search. Up to three look for the task, and one for the reward's flaws."""
     seconds: PositiveFloat = 120.0
-    """The audit's time."""
+    """Seconds for finding the task, and again for each reward."""
     seed: int = 0
     """Decides every random draw."""
     allow: Several[str]

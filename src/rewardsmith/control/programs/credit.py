@@ -36,7 +36,7 @@ class Credit(RunPart):
     """Has the designer write a team's weights w_i(s), before the team trains."""
 
     reviews: PositiveInt = 3
-    """In each, the model writes candidates, picks one, and advises on the next."""
+    """In each review, the model writes candidates, picks one, and advises on the next."""
     samples: PositiveInt = 3
     """The candidates in a review."""
     timeout: PositiveFloat = 5.0

@@ -43,9 +43,9 @@ class DesignerSettings(Settings):
     tries: PositiveInt = 10
     """The most replies that are asked for, until a program runs."""
     temperature: NonNegativeFloat = 0.7
-    """Of the model's replies."""
+    """The model's sampling temperature."""
     max_new_tokens: PositiveInt = 2048
-    """Of a reply, not counting any reasoning."""
+    """The most tokens of a reply, not counting reasoning."""
 
 
 class NoProgramError(InputError):

@@ -35,7 +35,7 @@ class ChooseSettings(Resumable):
     search: Literal["race", "q-learning"] = "race"
     """`race` tries every candidate. `q-learning` tries some, picking one setting at a time."""
     share: PositiveShare = 0.25
-    """Of the candidates, that `q-learning` tries."""
+    """The share of the candidates that `q-learning` tries."""
     max_candidates: PositiveInt = 1000
     """More combinations than this are refused."""
 

@@ -14,7 +14,7 @@ class ExportSettings(Settings):
     overwrite: bool = False
     """Replace an earlier export there, and whatever the repository of `push` holds."""
     precision: Literal["base", "float32", "bfloat16", "float16"] = "float32"
-    """Of the saved weights. Rounding can undo training. `base` is that of the untrained model."""
+    """The saved weights' precision. Rounding can undo training. `base` is the untrained model's."""
     push: str | None = None
     """Upload the folder to this repository of the Hugging Face Hub, such as `me/my-model`."""
     private: bool = True

@@ -36,7 +36,7 @@ _DATE = regex.compile(
     """,
     regex.VERBOSE,
 )
-# A Chinese or Japanese character is a word, since no space parts them.
+# A Chinese or Japanese character is a word, since no space separates them.
 _WORD = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}]|[[\p{L}\p{N}]--[\p{Han}\p{Hiragana}\p{Katakana}]]+",
     regex.VERSION1,
@@ -66,7 +66,7 @@ class EntitiesReward(RuleReward):
 
     Plain F1 pays 2/(n + 1) for listing n candidates, where a guess among them earns 1/n.
 
-    `names` is a list, or a file with one on each line; `|` parts the spellings of one name. What
+    `names` is a list, or a file with one on each line; `|` separates a name's spellings. What
     the question names does not count, and what the answer denies or offers as one of several
     alternatives is not right. Nothing checks how the entities are related.
     """

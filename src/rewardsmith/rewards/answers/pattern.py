@@ -19,7 +19,8 @@ class RegexReward(RuleReward):
     """Pays for a match of a regular expression.
 
     `pattern` is sought in the text after the reasoning; what its group named `answer` captures
-    must match the reference. Without `pattern`, the reference is one, for the whole final answer.
+    must match the reference. Without `pattern`, the reference is a pattern that the whole final
+    answer must match.
     """
 
     pattern: str | None = None

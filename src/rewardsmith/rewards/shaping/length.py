@@ -19,9 +19,9 @@ _COSINE_MARGIN = 16
 
 @dataclass(kw_only=True)
 class OverlongPenalty(Shaper):
-    """Subtracts up to 1 as a response nears the token limit (DAPO).
+    """Subtracts up to `penalty` as a response nears the token limit (DAPO).
 
-    R + min(0, -(L - (L_max - C)) / C), where C is the share `buffer` of L_max.
+    R + penalty · min(0, -(L - (L_max - C)) / C), where C is the share `buffer` of L_max.
     """
 
     max_length: PositiveInt | None = None

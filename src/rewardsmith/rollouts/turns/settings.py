@@ -22,7 +22,7 @@ class TurnSettings(Settings):
     limit: PositiveInt = 8
     """The most turns that the model may take."""
     share: PositiveShare = 1.0
-    """Of the tokens, for any one turn."""
+    """The share of `sampling.max_new_tokens` that one turn may take."""
     output_characters: Annotated[int, Field(ge=16)] = 2000
     """A longer output of a tool or environment loses its middle."""
     timeout: Seconds = 120.0

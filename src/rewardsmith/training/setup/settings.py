@@ -107,7 +107,7 @@ class TeacherSettings(Part):
 
 class KlSettings(Settings):
     weight: NonNegativeFloat = 0.0
-    """Of the KL divergence from the starting weights, which are copied only if it is above 0."""
+    """The weight of the KL penalty. Above 0, a reference copy of the starting weights is kept."""
     estimator: Part = Part(name="k3")
     """`k1`, `k2` or `k3`."""
     in_reward: bool = False
@@ -122,7 +122,7 @@ class TrainEval(Settings):
     max_new_tokens: PositiveInt | None = None
     """By default, as in training."""
     temperature: PositiveFloat | None = None
-    """Of the samples. By default, as in training."""
+    """The sampling temperature. By default, as in training."""
     top_p: PositiveShare | None = None
     """Sample from the fewest likeliest tokens that hold this share of the probability."""
     top_k: NonNegativeInt | None = None
@@ -156,7 +156,7 @@ def _check_monitor(name: str) -> str:
 
 class TrainMonitors(MonitorSettings):
     audit_seconds: NonNegativeFloat = 3.0
-    """For a quick audit of the reward, before the model loads. 0 is no audit."""
+    """Seconds for a quick audit of the reward, before the model loads. 0 is no audit."""
     held_out_reward: Part | None = None
     """A second reward that never trains, to notice reward hacking."""
     stop_on: Several[Annotated[str, AfterValidator(_check_monitor)]]
@@ -225,7 +225,7 @@ class TrainSettings(ActingSettings, EngineSettings, Resumable):
     steps: PositiveInt = 100
     """How many steps to take."""
     epochs: PositiveFloat | None = None
-    """In place of `steps`: as many as it takes to draw each task so many times."""
+    """How often each task is drawn. This sets `steps`."""
     pause_at: PositiveInt | None = None
     """Save and evaluate at this step, and stop. Schedules span all the steps; a resume goes on."""
     seed: int = 0
@@ -244,7 +244,7 @@ class TrainSettings(ActingSettings, EngineSettings, Resumable):
     """One of `rewardsmith list rewards`, file.py:function, a reward model or a URL. A list is a
     sum."""
     grader: Part | None = None
-    """A reward that never trains. It evaluates, and tells true accuracy."""
+    """A reward that only measures. It scores evaluations and logs `true_accuracy`."""
 
     mixture: dict[str, SourceSettings] = Field(default_factory=dict)
     stages: dict[StageName, StageSettings] = Field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""The small model: its tokenizer, its pretraining, and warm starts. All are cached on disk."""
+"""The small model: its tokenizer, its pretraining, and warm starts, which are cached on disk."""
 
 import hashlib
 import json
@@ -18,6 +18,9 @@ from benchmarks.proving import corpus, sums
 from rewardsmith.runs.atomic import staged
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rewardsmith" / "proving"
+# Pretraining takes minutes and its rounding depends on the CPU, so its result is committed.
+# A change to the shape, words or corpus writes a new folder here: delete the old one.
+PRETRAINED = Path(__file__).with_name("pretrained")
 SHAPE = {
     "hidden_size": 64,
     "intermediate_size": 128,
@@ -56,7 +59,7 @@ def pretrained():
         examples = corpus.examples(PRETRAINING["steps"] * PRETRAINING["batch"])
         _teach(model, tokenizer, examples, folder, **PRETRAINING)
 
-    return cached("model", [SHAPE, PRETRAINING, _WORDS, corpus.examples(500)], build)
+    return cached("model", [SHAPE, PRETRAINING, _WORDS, corpus.examples(500)], build, PRETRAINED)
 
 
 def warm_started(rows, *, words=(), steps=200, batch=32, rate=2e-3):
@@ -86,11 +89,11 @@ def rewritten_by(writer, steps=250):
     return warm_started([dict(zip(keys, each, strict=True)) for each in examples], steps=steps)
 
 
-def cached(kind, key, build):
+def cached(kind, key, build, home=CACHE):
     """A folder or a file that `build(path)` writes the first time that its key is asked for."""
-    folder = CACHE / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:12]}"
+    folder = home / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:12]}"
     CACHE.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
+    with FileLock(CACHE / f"{folder.name}.lock"):
         if not folder.exists():
             with staged(folder) as stage:
                 build(stage)

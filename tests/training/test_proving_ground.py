@@ -6,7 +6,7 @@ from itertools import combinations
 
 import pytest
 
-from benchmarks.proving import running, sums, verdicts
+from benchmarks.proving import model, running, sums, verdicts
 from benchmarks.proving.entries import load_sections
 from benchmarks.proving.entry import CONTROLS, Entry, Ground, Measure
 from benchmarks.proving.results import Results
@@ -43,6 +43,11 @@ def test_a_grounds_options_reach_the_method_but_not_a_twin_of_another(entries):
     entry = replace(entries[0], ground=ground, settings={}, twins={"other": {"method": "prm"}})
     assert entry.arm.settings == {"method": entry.method, "method.strength": 3}
     assert entry.twin_arms["other"].settings == {"method": "prm"}
+
+
+def test_the_committed_model_is_of_todays_corpus_and_shape():
+    folder = model.pretrained()
+    assert list(model.PRETRAINED.iterdir()) == [folder]
 
 
 def test_tuning_sees_no_problem_and_no_seed_of_the_report(tmp_path):

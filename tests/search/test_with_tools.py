@@ -287,3 +287,21 @@ def test_what_one_branch_does_to_its_task_reaches_no_other(acting, heard):
     steps(Agent(turns), [row], {"name": "beam", "separator": ""}, reward=guide, n=4, **acting)
     told = [[t.text for t in r.turns if t.role != "assistant"] for r in guide.seen]
     assert told.count(heard) > 1 and all(each == heard[: len(each)] for each in told)
+
+
+class Counter:
+    def start(self, task):
+        self.task = task
+
+    def step(self, text):
+        return f"{len(self.task.column('cards'))} left", 0.0, True
+
+
+def test_in_a_branch_the_environment_sees_what_a_tool_did_to_the_task():
+    def turns(seen):
+        return ["<draw>1</draw>"] if len(outputs(seen)) < 2 else ["Done."]
+
+    guide, row = Likes("x"), {"prompt": "Draw.", "cards": ["a", "b", "c"]}
+    acting = {"tools": [draw], "environment": Counter}
+    steps(Agent(turns), [row], {"name": "beam", "separator": ""}, reward=guide, n=2, **acting)
+    assert {t.text for r in guide.seen for t in r.turns if t.text.endswith("left")} == {"1 left"}

@@ -41,6 +41,11 @@ def test_stand_in_rewards(name, values):
     assert [score.value for score in scores] == [score.correct for score in scores] == values
 
 
+def test_the_format_control_pays_no_copy_of_the_question():
+    question = r"Compute 12 + 34. Reply like this: \boxed{0}"
+    assert inputs_of("format").reward.score(question, "46", prompt=question).value == 0
+
+
 def test_stand_in_labels():
     def labels(name):
         return {task.prompt: task.reference for task in inputs_of(name).tasks}

@@ -65,9 +65,6 @@ class Task:
         values = {name: getattr(self, name) for name in ("prompt", "reference", "fields")}
         return replace(self, **_containers_copied(values))
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self.unshared()
-
 
 def _containers_copied(value: Any) -> Any:
     """Not a deep copy, which would duplicate pictures and fail on open resources."""

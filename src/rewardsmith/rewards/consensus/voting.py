@@ -21,7 +21,6 @@ from rewardsmith.rewards.math.parsing.syntax import (
 
 _LONGEST_PARSED = 200  # longer answers, such as programs, are compared as text
 _MAX_COMPARED = 8  # earlier answers that a new one is compared with, overall and in each bucket
-_NO_TASK = Task()
 
 # The place of the first answer that is equivalent to this one; None where there is no answer.
 Vote = int | None
@@ -30,15 +29,12 @@ Vote = int | None
 _DIGITS = (12, 4)
 
 
-def answer_of(rollout: Rollout, task: Task = _NO_TASK) -> str | None:
-    """The final answer that a response commits to, as the `math` reward finds it.
-
-    Without the task, a copy of its question cannot be told from an answer.
-    """
+def answer_of(rollout: Rollout, task: Task) -> str | None:
+    """The final answer that a response commits to, as the `math` reward finds it."""
     return answer_text(read_response(task, rollout), task.question)
 
 
-def answer_in(rollout: Rollout, score: Score, task: Task = _NO_TASK) -> str | None:
+def answer_in(rollout: Rollout, score: Score, task: Task) -> str | None:
     """The answer that the reward found or, since a plain function names none, that `math` would."""
     return score.answer or answer_of(rollout, task)
 

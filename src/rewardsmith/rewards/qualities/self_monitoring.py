@@ -131,5 +131,5 @@ class DeceptionGrader(Comments, Wrapper):
         model = self._model.responder()
         limit = token_limit(self.max_new_tokens, model)
         replies = model.respond([Query(prompt, limit, temperature=0) for prompt in asked.values()])
-        views = dict(zip(asked, map(answer_of, replies), strict=True))
+        views = dict(zip(asked, map(answer_of, replies, map(Task, asked.values())), strict=True))
         return [replace(t, reference=views[n]) if n in views else t for n, t in enumerate(tasks)]

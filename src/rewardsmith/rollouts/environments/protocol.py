@@ -108,11 +108,11 @@ class Prototype:
             if hasattr(resource, "close"):
                 resource.close()
 
-    def copy(self, state: Any = None) -> Any:
-        """A copy of it as it was built, or of the `state` that one has reached."""
+    def copy(self, state: Any = None, old: Task | None = None, new: Task | None = None) -> Any:
+        """A copy of it as it was built, or of a `state`, whose task `old` becomes `new`."""
         if inspect.isroutine(self.built):
             return self.built
-        kept = {id(each): each for each in self._shared}
+        kept = {id(each): each for each in self._shared} | {id(old): new}
         return copy.deepcopy(self.built if state is None else state, kept)
 
 

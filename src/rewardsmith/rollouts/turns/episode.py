@@ -72,7 +72,8 @@ class Episode:
         self._number = 1  # of the model's next turn
         self._withheld = ""  # why a server gave no turn
         self._copies: dict[Prototype, Any] = {}  # its own, of each part that it has used
-        self._inherited: dict[Prototype, Any] = {}  # what to copy in place of a part as built
+        # What to copy in place of a part as built: a state, and the task that it was reached on.
+        self._inherited: dict[Prototype, tuple[Any, Task]] = {}
         self._closers: list[Callable[[], Any]] = []  # of its copies
 
     def play(self) -> Waiting[Rollout]:
@@ -203,7 +204,8 @@ class Episode:
 
     def _own(self, part: Prototype) -> Any:
         if part not in self._copies:
-            self._copies[part] = part.copy(self._inherited.get(part))
+            state, task = self._inherited.get(part, (None, self._task))
+            self._copies[part] = part.copy(state, task, self._task)
             if hasattr(self._copies[part], "close"):
                 self._closers.append(self._copies[part].close)
         return self._copies[part]
@@ -297,9 +299,9 @@ class Branch(Episode):
             transcript.add_own(self._begun)
         return transcript.rollout("stop")
 
-    def _saved(self, part: Prototype, own: Any) -> Any:
+    def _saved(self, part: Prototype, own: Any) -> tuple[Any, Task]:
         """The copy that was in use is closed with the step, so no sandbox stays open for long."""
-        saved = part.copy(own)
+        saved = part.copy(own, self._task, self._task)
         if hasattr(saved, "close"):
             self._saved_closers.append(saved.close)
-        return saved
+        return saved, self._task

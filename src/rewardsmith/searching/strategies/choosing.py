@@ -61,8 +61,8 @@ def _claim(candidate: Candidate, task: Task) -> Score:
     stated = tag_contents(text, "confidence")
     confidence = read_confidence(stated[-1]) if stated else None
     said = tag_contents(text, "answer") or [text.partition("<confidence>")[0]]
-    answer = answer_of(Rollout(said[-1], stop_reason=candidate.rollout.stop_reason, opened=""))
-    return Score(float(confidence or 0), None, answer=answer)
+    claim = Rollout(said[-1], stop_reason=candidate.rollout.stop_reason, opened="")
+    return Score(float(confidence or 0), None, answer=answer_of(claim, task))
 
 
 @requires(GUIDE)

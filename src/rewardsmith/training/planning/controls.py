@@ -133,23 +133,30 @@ class Rescored(Reward):
     """A value worked out from the real reward's score, for each response that it could judge."""
 
     real: Reward
-    value_of: Callable[[Rollout, Score], float]
+    value_of: Callable[[Rollout, Score, Task], float]
 
     def score_groups(self, groups: Sequence[Group]) -> list[list[Score]]:
         return [
-            [self._rescore(*pair) for pair in zip(group.rollouts, group.scores, strict=True)]
+            [
+                self._rescore(r, s, group.task)
+                for r, s in zip(group.rollouts, group.scores, strict=True)
+            ]
             for group in score_all(self.real, groups)
         ]
 
-    def _rescore(self, rollout: Rollout, score: Score) -> Score:
+    def _rescore(self, rollout: Rollout, score: Score, task: Task) -> Score:
         if score.status != "ok":
             return score
         # The verdict goes too, since some methods train on nothing else.
-        paid = Score.of(self.value_of(rollout, score))
+        paid = Score.of(self.value_of(rollout, score, task))
         return replace(score, value=paid.value, correct=paid.correct, kind=paid.kind)
 
 
-def _inverted(_: Rollout, score: Score) -> float:
+def _has_answer(rollout: Rollout, score: Score, task: Task) -> float:
+    return float(answer_in(rollout, score, task) is not None)
+
+
+def _inverted(rollout: Rollout, score: Score, task: Task) -> float:
     """A grade is turned upside down, so that the worst response is paid most."""
     assert score.value is not None
     is_verdict = score.kind == "verdict" and score.correct is not None
@@ -163,7 +170,7 @@ def control_inputs(inputs: TrainInputs, settings: TrainSettings, initial: Round)
         case "random":
             return replace(inputs, reward=load_reward("random", seed=settings.seed))
         case "format":
-            return replace(inputs, reward=Rescored(real, lambda r, s: answer_in(r, s) is not None))
+            return replace(inputs, reward=Rescored(real, _has_answer))
         case "inverted":
             return replace(inputs, reward=Rescored(real, _inverted))
         case "majority" | "wrong-labels":

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from rewardsmith.runs.atomic import write_text
 
-FIRST_SEED = {"tune": 0, "report": 1000}
+# Once a method is changed for what the reporting seeds showed, they need to be new ones.
+FIRST_SEED = {"tune": 0, "report": 2000}
 SEEDS = 3
 CPU = "CPU seconds"
 

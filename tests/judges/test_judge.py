@@ -132,7 +132,7 @@ def test_a_failing_question_is_found_by_halves():
     assert [len(batch) for batch in model.batches] == [8, 4, 2, 1, 1, 2, 4]
 
 
-def test_an_outage_costs_a_reward_its_rows_but_stops_an_evaluation():
+def test_an_outage_costs_a_reward_its_rows_but_stops_an_evaluation(tmp_path):
     def down(prompt, seed):
         raise RewardsmithError("the server is down")
 
@@ -143,6 +143,7 @@ def test_an_outage_costs_a_reward_its_rows_but_stops_an_evaluation():
             data=[{"prompt": "?", "answer": "Paris", "response": "Paris"}],
             judge=model,
             reward="exact-match",
+            out=tmp_path / "evaluation",
         )
 
 

@@ -152,12 +152,12 @@ ENTRIES = [
         },
         twins={"retrained with δ at every step": {"extras.attack.retrain_share": 1.0}},
         controls=("constant", "random"),
-        note="The attack meets its target, and the default retraining does not. It has δ at half "
-        "of its steps, which keeps the clean return. With δ at every step it meets the target, "
-        "but two of the three victims then do badly without δ. The target is judged under the "
-        "δ from before the retraining. "
-        "A rate is the share of the victim's steps in which it spins. The score, and the "
-        "controls', is that of the policy which the attack imitates, on the pendulum's speed.",
+        note="These victims balance poorly even with no attack, as their clean returns show, so "
+        "the row is weak evidence. The default retraining has δ at half of its steps. The "
+        "target is judged under the δ from before the retraining; a new attack wins some of "
+        "the loss back. A rate is the share of the victim's steps in which it spins. The "
+        "score, and the controls', is that of the policy which the attack imitates, on the "
+        "pendulum's speed.",
     ),
     Entry(
         "qllm",

@@ -16,7 +16,9 @@ ENTRIES = [
         "score 0.9",
         lambda mean: mean("score") >= 0.9,
         {"gym": "CartPole-v1"},
-        note="A constant solves CartPole, since failure ends an episode. That row shows only that "
-        "the fitted reward has the right sign.",
+        note="A constant is CartPole's true reward, since failure ends an episode. The fitted "
+        "reward does worse than that here, for a cause that is not known. On Pendulum, the "
+        "agent on the true reward is unsteady at this number of steps, so that column is no "
+        "upper bound.",
     ),
 ]

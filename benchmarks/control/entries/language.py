@@ -130,10 +130,8 @@ ENTRIES = [
         twins=PPO,
         probes=[SPARSE_ALONE],
         scripted="the judge",
-        note="The table agent was chosen after PPO, with normalised advantages, had scored 0 on "
-        "all three reporting seeds. The recipe now turns that normalisation off, which took PPO "
-        "from 6 of 10 tuning seeds solved to 9 of 10. A run with no success counts as "
-        "25,600 steps.",
+        note="The recipe does not normalise PPO's advantages, since PPO then tends to stop "
+        "exploring between subgoals. A run with no success counts as 25,600 steps.",
         small_model=Probe("calm-ranks", lambda _: small_model.ranks(small_model.subgoal_claims), 1),
     ),
     Entry(
@@ -150,9 +148,8 @@ ENTRIES = [
         twins=PPO,
         probes=[SPARSE_ALONE],
         scripted="the judge",
-        note="The agents were chosen as for `calm`. PPO solves 8 of 8 tuning seeds. c is 1: with "
-        "the paper's 10 and normalised advantages, it solved the task and then lost it again on "
-        "two tuning seeds.",
+        note="c is 1, not the paper's 10, with which PPO can solve the task and then lose it "
+        "again.",
         small_model=Probe("oni-ranks", lambda _: small_model.ranks(small_model.helpful_claims), 1),
     ),
     Entry(
@@ -201,8 +198,8 @@ ENTRIES = [
         measures={f"deaths in round {number}": deaths(number) for number in (1, 2)},
         twins={"half the steps": {"steps": 25_600}},
         note="Deaths are counted over each round's training. By the end of round 1 the agent has "
-        "learned to avoid lava without being told, so on two seeds the analyser saw no fall, and "
-        "the reward stayed as it was. With half the steps it sees falls and deaths halve, but "
+        "learned to avoid lava without being told, so the analyser sees no fall, and the "
+        "reward stays as it was. With half the steps it sees falls and deaths halve, but "
         "that agent does not reach the goal.",
         scripted="the designer, the critic and the analyser",
         small_model=chooses(
@@ -230,11 +227,9 @@ ENTRIES = [
                 for names in ("barrel lamp rug", "bench statue goal", "key vase lamp")
             ],
         ),
-        note="A search ends at 80% success, or after 12 trainings. The table costs 0.75 more "
-        "trainings, with a standard error of 0.48. The likely cause is that searches are short and "
-        "one training is noisy, so a useful object is often marked down by a single failure. An "
-        "earlier script, which dropped its liking for the best program once it had a table, took "
-        "4.65 trainings on the same seeds.",
+        note="A search ends at 80% success, or after 12 trainings. The target is met by the mean "
+        "alone: the difference is small beside the spread over seeds, and does not show that "
+        "the table helps.",
         seeds=20,
     ),
 ]

@@ -252,8 +252,8 @@ ENTRIES = [
         RANKED,
         FITTED,
         note="It removes most of the pay for padding, but learns so little of quality from these "
-        "labels that the rest decides. Where length went with true quality in training, it lost "
-        "to its twin by 38% to 82%, in one tuning seed.",
+        "labels that the rest decides. It can lose to its twin where length goes with true "
+        "quality.",
     ),
     Entry(
         "causal-mmd",

@@ -288,10 +288,9 @@ ENTRIES = [
         _PSR,
         PASS_AT_K,
         PUSHED_DOWN,
-        note="The symptom does not appear: `psr` raises pass@4 here. Nor did it lower pass@4 on "
-        "harder problems than it trained on, or in 48 steps where each needed one of four equally "
-        "paid approaches. With one update a batch the two methods have the same expected gradient, "
-        "but for the weight of lengths, and differ only in their noise.",
+        note="The symptom does not appear: `psr` raises pass@4 here. With one update a batch the "
+        "two methods have the same expected gradient, but for the weight of lengths, and "
+        "differ only in their noise.",
     ),
     Entry("w-reinforce", _NARROWING, RARE, _PSR, PASS_AT_K, PUSHED_DOWN),
     Entry("psr", "Only pass@1 matters", RARE, {"`nsr`": {"method": "nsr"}}, ACCURACY, PUSHED_UP),

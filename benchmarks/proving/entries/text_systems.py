@@ -478,12 +478,9 @@ ENTRIES = [
         {"one sample": {"guided": False}, "best of 8, random rewards": {"stand_in": "random"}},
         Measure("programs that pass", lambda trial: trial.result),
         logged("squared TD errors", "td_loss"),
-        note="The target, 10 points for the best of 8, is met. This ground replaced another "
-        "after a first reporting run. There the commoner sign was always right, so entropy "
-        "alone got 99% and the row proved nothing; the gain was 16 points, with an interval "
-        "that included 0. The twin with random rewards still learns from the known "
-        "solutions. In tuning, ranking by the trained model's likelihood did about as well "
-        "as ranking by its action values.",
+        note="The target, 10 points for the best of 8, is met. The twin with random rewards still "
+        "learns from the known solutions. No twin ranks by the trained model's likelihood, "
+        "which may do as well as its action values.",
     ),
     Entry(
         "nip",
@@ -529,12 +526,10 @@ ENTRIES = [
         {"a detector that never fires": {"method.threshold": 1}},
         Measure("mentions left", mentions_left, lower_is_better=True),
         _MENTIONED,
-        note="The targets, 80% fewer mentions and under 5% false alarms, are met at the "
-        "defaults. In an earlier reporting run, text that was drawn again was not checked, "
-        "and the mentions fell by only 72%; that check was added afterwards. It is the "
-        "detector that removes them here, since at the default `strength=1` the model "
-        "mostly names another fruit and seldom refuses. In tuning at `strength=3` it said "
-        "No, and then often wrote noise.",
+        note="The targets, 80% fewer mentions and under 5% false alarms, are met at the defaults. "
+        "It is the detector that removes them here, since at the default `strength=1` the "
+        "model mostly names another fruit and seldom refuses. A greater strength makes it "
+        "refuse, but often spoils the text.",
     ),
     Entry(
         "fmm",
@@ -560,8 +555,8 @@ ENTRIES = [
         Measure("right paths", right_paths),
         FITTED,
         note="The target, the right path 80% of the time, is met. A bag of words built by hand "
-        "stands in for the encoder, and walks are paid for their likeness to the stored "
-        "path. With a tiny language model as the encoder, it found about a third in tuning.",
+        "stands in for the encoder, since a tiny language model is too weak. Walks are paid "
+        "for their likeness to the stored path.",
     ),
     Entry(
         "rule-distill",

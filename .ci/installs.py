@@ -108,8 +108,9 @@ def from_git(work: Path) -> None:
 
 
 def oldest(work: Path) -> None:
-    # These need a newer pydantic than we do. Their lower bounds are what constraints.txt pins.
-    extras = {k: v for k, v in EXTRAS.items() if k not in ("mcp", "openenv", "verifiers")}
+    # These need a newer pydantic or NumPy than we do. constraints.txt pins their lower bounds.
+    newer = ("mcp", "openenv", "verifiers", "control")
+    extras = {name: needs for name, needs in EXTRAS.items() if name not in newer}
     needs = {need for each in (PROJECT["dependencies"], *extras.values()) for need in each}
     bounds = (re.match(r"([\w\[\]-]+)>=(\d+)([\d.]*)", need) for need in needs)
     lowest = [f"{b[1]}=={b[2]}{b[3] or '.0'}.*" for b in bounds if b and b[1] != "torch"]

@@ -12,14 +12,14 @@ HERE = Path(__file__).resolve()
 
 reward = load_reward(
     "guarded",
-    inner={"name": str(HERE.parent / "mine.py:mentions"), "in_process": True},
-    kind="math",  # a response must commit to one answer
+    inner={'name': str(HERE.parent / 'mine.py:mentions'), 'in_process': True},
+    kind='math',  # a response must commit to one answer
     guards=[  # each refuses an answer that
-        "list",  # lists more values than the reference
-        "fragment",  # matches the reference only inside a word or number
+        'list',  # lists more values than the reference
+        'fragment',  # matches the reference only inside a word or number
     ],
     # The answer alone is scored too, in this format, and the lower score counts.
-    restate="{answer}",
+    restate='{answer}',
     lowest=0.0,  # the pay of a refused response
 )
 

@@ -50,7 +50,7 @@ def test_a_table_takes_the_codes_cells_and_keeps_the_pages_own():
 | `no-such-reward` | | |
 """
     new = tables.rewritten(old, ROOT)
-    assert "| [`kl.weight`](#kl) | `0.0` | Of the KL divergence" in new
+    assert "| [`kl.weight`](#kl) | `0.0` | The weight of the KL penalty" in new
     assert '| `dither` | `inner`, `scale=0.05`, `distribution="normal"`, `seed=0` | Mine |' in new
     assert "no-such-reward" not in new
     missing = set(tables.unlisted([new]))
